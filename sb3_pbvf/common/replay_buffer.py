@@ -1,0 +1,149 @@
+"""Transitions, each with the policy that made it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.policies.network import Network, Policies
+
+
+class Transitions(NamedTuple):
+    """A sample of n-step transitions. ``outputs`` are those of the policy that ran, which ``draws`` names."""
+
+    rows: np.ndarray
+    outputs: np.ndarray
+    actions: np.ndarray
+    gains: np.ndarray
+    #: Of the value at ``next_rows``: zero after a termination.
+    discounts: np.ndarray
+    next_rows: np.ndarray
+    next_outputs: np.ndarray
+    draws: np.ndarray
+
+
+class ThetaReplayBuffer:
+    """
+    A ring of transitions. A theta is stored once, however many steps it ran, and is dropped with the last of them.
+
+    Memory is taken as it fills.
+    """
+
+    def __init__(self, capacity: int, network: Network) -> None:
+        self.capacity, self.network = capacity, network
+        layout, head = network.layout, network.head
+        row, output = (layout.dtype, (layout.size,)), (np.float32, (network.n_outputs,))
+        self.fields = {
+            "rows": np.dtype(row),
+            "next_rows": np.dtype(row),
+            "outputs": np.dtype(output),
+            "next_outputs": np.dtype(output),
+            "actions": np.dtype((head.action_dtype, (head.action_size,))),
+            "rewards": np.dtype(np.float64),
+            "terminated": np.dtype(bool),
+            "first": np.dtype(bool),
+            "draws": np.dtype(np.int64),
+            # How far ahead the same policy's next step in the episode is stored; 0 if there is none.
+            "links": np.dtype(np.int32),
+        }
+        self.transition_bytes = sum(dtype.itemsize for dtype in self.fields.values())
+        self.policy_bytes = 4 * network.size + 16 * layout.size
+        self.reset()
+
+    def reset(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.policies: dict[int, Policies] = {}
+        self.n_added = self.n_draws = 0
+        self._last_use: dict[int, int] = {}
+        self.forget_running()
+
+    def forget_running(self) -> None:
+        """The environments were reset, so no later step continues a stored one."""
+        self._running: dict[int, tuple[Policies, int, int, bool]] = {}
+
+    def size(self) -> int:
+        return min(self.n_added, self.capacity)
+
+    def add(self, segment: Segment) -> None:
+        policy, draw, last, ended = self._running.get(segment.env, (None, 0, 0, True))
+        if policy is not segment.policy:
+            draw, self.n_draws = self.n_draws, self.n_draws + 1
+        elif not ended and last >= self.n_added - self.capacity:
+            self.arrays["links"][last % self.capacity] = self.n_added - last
+        outputs = self.network.outputs(segment.policy, segment.rows[None])[0]
+        steps = np.arange(len(segment.rewards))
+        self._write(
+            {
+                "rows": segment.rows[:-1],
+                "next_rows": segment.rows[1:],
+                "outputs": outputs[:-1],
+                "next_outputs": outputs[1:],
+                "actions": segment.actions,
+                "rewards": segment.rewards,
+                "terminated": (steps == steps[-1]) & segment.terminated,
+                "first": (steps == 0) & ended,
+                "draws": np.full(len(steps), draw),
+                "links": steps < steps[-1],
+            }
+        )
+        self.policies[draw], self._last_use[draw] = segment.policy, self.n_added - 1
+        self._running[segment.env] = segment.policy, draw, self.n_added - 1, segment.done
+
+    def _write(self, values: dict[str, np.ndarray]) -> None:
+        self.arrays = self.arrays or {name: np.empty(self.capacity, dtype) for name, dtype in self.fields.items()}
+        n = len(values["rewards"])
+        places = np.arange(self.n_added, self.n_added + n)[-self.capacity :]
+        overwritten = self.arrays["draws"][places[places >= self.capacity] % self.capacity]
+        for name, array in self.arrays.items():
+            array[places % self.capacity] = values[name][-self.capacity :]
+        self.n_added += n
+        for draw in set(overwritten.tolist()):
+            if self._last_use.get(draw, self.n_added) < self.n_added - self.capacity:
+                del self.policies[draw], self._last_use[draw]
+
+    def pick(self, n: int, rng: np.random.Generator, recency: float = 1.0) -> np.ndarray:
+        """Places of ``n`` transitions: uniform for a ``recency`` of 1, and ever younger above it."""
+        ages = (rng.random(n) ** recency * self.size()).astype(np.int64)
+        return (self.n_added - 1 - ages) % self.capacity
+
+    def transitions(self, places: np.ndarray, n_steps: int, gamma: float) -> Transitions:
+        """Each looks up to ``n_steps`` ahead, but never past the end of its episode or of its policy's turn."""
+        arrays = self.arrays
+        last, gains, discounts = places, arrays["rewards"][places], np.full(len(places), gamma)
+        for _ in range(n_steps - 1):
+            links = arrays["links"][last]
+            last = (last + links) % self.capacity
+            gains = gains + (links > 0) * discounts * arrays["rewards"][last]
+            discounts = np.where(links > 0, discounts * gamma, discounts)
+        own = {name: arrays[name].take(places, 0) for name in ("rows", "outputs", "actions", "draws")}
+        ahead = {name: arrays[name].take(last, 0) for name in ("next_rows", "next_outputs")}
+        return Transitions(gains=gains, discounts=discounts * ~arrays["terminated"][last], **own, **ahead)
+
+    def export(self, max_bytes: float = np.inf) -> dict[str, np.ndarray]:
+        """The content, oldest first; if it is over ``max_bytes``, the whole turns of evenly spread policies."""
+        if not self.size():
+            return {}
+        places = np.arange(self.n_added - self.size(), self.n_added) % self.capacity
+        draws = np.array(sorted(self.policies))
+        n_bytes = self.size() * self.transition_bytes + len(draws) * self.policy_bytes
+        kept = np.arange(len(places))
+        if n_bytes > max_bytes:
+            draws = draws[np.linspace(len(draws) - 1, 0, max(int(len(draws) * max_bytes / n_bytes), 1)).astype(int)[::-1]]
+            kept = np.flatnonzero(np.isin(self.arrays["draws"][places], draws))
+            kept = kept[-max(int(max_bytes / self.transition_bytes), 1) :]
+        arrays = {name: array[places[kept]] for name, array in self.arrays.items()}
+        arrays["links"][:] = kept.searchsorted(kept + arrays["links"]) - np.arange(len(kept))
+        draws, arrays["draws"] = np.unique(arrays["draws"], return_inverse=True)
+        return {**arrays, **Policies.join([self.policies[draw] for draw in draws])._asdict()}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        """Replace the content by what ``export`` gave, keeping the newest if it does not fit."""
+        self.reset()
+        if not arrays:
+            return
+        arrays = {name: array[-self.capacity :] if name in self.fields else array for name, array in arrays.items()}
+        self._write(arrays)
+        self._last_use = dict(zip(arrays["draws"].tolist(), range(self.n_added), strict=True))
+        policies = Policies(*(arrays[field] for field in Policies._fields)).chunks(1)
+        self.policies = {draw: policies[draw].copy() for draw in self._last_use}
+        self.n_draws = len(policies)

@@ -1,0 +1,32 @@
+"""Keeps short episodes from being favoured."""
+
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class StartOrder(Generic[T]):
+    """
+    Releases finished episodes in the order in which they started.
+
+    In parallel environments short episodes finish first, so the first to finish are a biased sample. The first to
+    start are not.
+
+    :param patience: Episodes held back at most, after which one that may never end is no longer waited for.
+    """
+
+    def __init__(self, first: int = 0, patience: int = 10_000) -> None:
+        self.next, self.patience = first, patience
+        self.held: dict[int, T] = {}
+
+    def finish(self, number: int, episode: T) -> list[T]:
+        if number < self.next:
+            return [episode]
+        self.held[number] = episode
+        if len(self.held) > self.patience:
+            self.next = min(self.held)
+        released = []
+        while self.next in self.held:
+            released.append(self.held.pop(self.next))
+            self.next += 1
+        return released

@@ -1,0 +1,342 @@
+"""What PSVF and the PAVFs share: replay, the critic's temporal-difference step, and the actor's ascent."""
+
+import copy
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import update_learning_rate
+from torch import nn
+
+from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
+from sb3_pbvf.common.base import ThetaAlgorithm
+from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.common.exploration import Perturber
+from sb3_pbvf.common.replay_buffer import ThetaReplayBuffer, Transitions
+from sb3_pbvf.critics.encodings import ProbingEncoding, make_encoding
+from sb3_pbvf.critics.transition_critic import TransitionCritic
+from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.normalizer import Moments
+
+_CRITIC_DEFAULTS = {
+    "net_arch": [128, 128],
+    "activation_fn": nn.SiLU,
+    "layer_norm": True,
+    "normalize_targets": True,
+    "theta_decay": 3.0,
+}
+_RELABELLED_POLICIES = 16
+# Of the replay buffer, in a checkpoint: enough to keep the critic from forgetting when training goes on.
+_CHECKPOINT_BYTES = 16e6
+X = dict(upd=4, rate=0.02, warm=2.0, rec=1.0)
+
+#: What the paper's PSVF and PAVF have in common.
+PAPER_SETTINGS: dict[str, Any] = {
+    "learning_rate": 1e-3,
+    "delta_std": 1.0,
+    "scale_noise": False,
+    "resample_freq": None,
+    "encoding": "flat",
+    "buffer_size": 100_000,
+    "learning_starts": 128,
+    "batch_size": 128,
+    "actor_batch_size": 10_000,
+    "train_freq": 50,
+    "gradient_steps": 5,
+    "policy_delay": 5,
+    "n_steps": 1,
+    "tau": 1.0,
+    "target_update_interval": 1,
+    "saturation_coef": 0.0,
+    "critic_kwargs": {
+        "net_arch": [512, 512],
+        "activation_fn": nn.ReLU,
+        "layer_norm": False,
+        "normalize_targets": False,
+        "theta_decay": 0.0,
+    },
+}
+
+
+class TemporalDifferenceAlgorithm(ThetaAlgorithm):
+    """
+    An off-policy actor-critic whose critic reads theta.
+
+    :param learning_rate: Of the policy. May be a schedule.
+    :param critic_learning_rate: May be a schedule.
+    :param delta_std: Size of the perturbations that explore. May be a schedule.
+    :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter; and
+        double it until learning starts.
+    :param resample_freq: Steps for which a perturbation runs; None for one episode.
+    :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states.
+    :param n_probes: Number of probing states.
+    :param buffer_size: Transitions kept.
+    :param learning_starts: Transitions that the buffer must hold before training.
+    :param batch_size: Transitions per step of the critic.
+    :param actor_batch_size: States per step of the policy; by default ``batch_size``.
+    :param train_freq: Vector steps between updates.
+    :param gradient_steps: Of the critic, per update; -1 for one per transition collected. By default they keep pace
+        with the transitions, whatever the number of environments.
+    :param policy_delay: Steps of the critic per step of the policy.
+    :param n_steps: Rewards summed in a target before it bootstraps.
+    :param tau: How far the target network moves to the critic, every ``target_update_interval`` steps of the critic.
+    :param saturation_coef: Penalty on the policy's squared outputs, which keeps their gradients alive.
+    :param critic_kwargs: For ``ValueNetwork``.
+    """
+
+    schedules: ClassVar[tuple[str, ...]] = ("learning_rate", "critic_learning_rate", "delta_std")
+    critic_learning_rate: float | Schedule
+    scale_noise: bool
+    resample_freq: int | None
+    encoding: str
+    n_probes: int
+    buffer_size: int
+    learning_starts: int
+    batch_size: int
+    actor_batch_size: int | None
+    train_freq: int
+    gradient_steps: int | None
+    policy_delay: int
+    gamma: float
+    n_steps: int
+    tau: float
+    target_update_interval: int
+    saturation_coef: float
+    critic_kwargs: dict[str, Any] | None
+    #: Size of the perturbations on which the critic is trained, or None to train it on the policies that ran.
+    relabel_std: float | None = None
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._n_new = 0  # Transitions since the last update.
+        self._n_critic_steps = 0
+        super().__init__(arguments)
+
+    # What a subclass supplies.
+
+    @abstractmethod
+    def _action_size(self) -> int:
+        """Width of what the critic reads beside the state and theta."""
+
+    @abstractmethod
+    def _taken(self, batch: Transitions) -> th.Tensor:
+        """That input, for the stored transitions."""
+
+    @abstractmethod
+    def _chosen(self, outputs: th.Tensor) -> th.Tensor:
+        """That input, for a policy with these outputs."""
+
+    @abstractmethod
+    def _objective(self, batch: Transitions, outputs: th.Tensor, encoding: th.Tensor) -> th.Tensor:
+        """A scalar whose gradient is the actor's, given the policy's outputs (1, states, outputs) and encoding."""
+
+    # Set-up.
+
+    def _check_arguments(self) -> None:
+        if isinstance(self.train_freq, (tuple, list)):
+            if len(self.train_freq) != 2 or self.train_freq[1] != "step":
+                raise ValueError(f'`train_freq` must be a number of steps or (n, "step"), not {self.train_freq!r}')
+            self.train_freq = self.train_freq[0]
+        check_choice("encoding", self.encoding, ("flat", "probing"))
+        check_flag("scale_noise", self.scale_noise)
+        counts = "n_probes buffer_size batch_size train_freq policy_delay n_steps target_update_interval"
+        for name in counts.split():
+            check_count(name, getattr(self, name))
+        check_count("learning_starts", self.learning_starts, 0)
+        check_count("resample_freq", self.resample_freq, optional=True)
+        check_count("actor_batch_size", self.actor_batch_size, optional=True)
+        check_count("gradient_steps", self.gradient_steps, -1, optional=True)
+        check_number("gamma", self.gamma, 0, 1)
+        check_number("tau", self.tau, 0, 1, above=True)
+        check_number("saturation_coef", self.saturation_coef)
+        if self.relabel_std is not None:
+            check_number("relabel_std", self.relabel_std)
+        check_keys("critic_kwargs", self.critic_kwargs or {}, _CRITIC_DEFAULTS)
+
+    def _setup_algorithm(self) -> None:
+        self.replay_buffer = ThetaReplayBuffer(self.buffer_size, self.policy.network)
+        self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
+        self._probed: dict[int, np.ndarray] = {}
+        encoding = make_encoding(self.encoding, self.policy, self.n_probes)
+        kwargs = {**_CRITIC_DEFAULTS, **(self.critic_kwargs or {})}
+        self.critic = TransitionCritic(self.policy, encoding, self._action_size(), **kwargs).to(self.device)
+        self.critic_target = copy.deepcopy(self.critic.head).requires_grad_(False)
+        self.critic_optimizer = self.critic.head.make_optimizer(self._scheduled("critic_learning_rate"))
+
+    def _check_memory(self) -> None:
+        buffer = self.replay_buffer
+        # If episodes decide when theta changes, their length is not known yet; the buffer is checked as it fills.
+        n_policies = buffer.capacity / self.resample_freq if self.resample_freq else len(buffer.policies)
+        check_memory(
+            f"A buffer of {buffer.capacity:,} transitions, with policies of {self.policy.network.size:,} parameters,",
+            buffer.capacity * buffer.transition_bytes + n_policies * buffer.policy_bytes,
+            "Lower `buffer_size` or raise `resample_freq`.",
+        )
+
+    # Collecting.
+
+    def _begin_collecting(self) -> None:
+        assert self._collector is not None
+        self.replay_buffer.forget_running()
+        self._perturber.begin(self._collector.rows[0], self._sample_rows(64) if self.replay_buffer.size() else None)
+
+    def _draw(self) -> tuple[Policies, float]:
+        warming_up = self.scale_noise and self._n_updates == 0
+        std = self._scheduled("delta_std") * (X["warm"] if warming_up else 1)
+        return self._perturber.draw(std, mirrored=False)[0], self.resample_freq or math.inf
+
+    def _store(self, segment: Segment) -> None:
+        self.replay_buffer.add(segment)
+        if self.policy.normalizer.active:
+            self.policy.normalizer.update(Moments.of(segment.rows[:-1]))
+        if not self.resample_freq and segment.done and len(self.replay_buffer.policies) % 256 == 0:
+            self._check_memory()
+
+    def _collect(self, callback: BaseCallback) -> bool:
+        assert self._collector is not None
+        if self._n_new >= self.train_freq * self.n_envs:
+            self._n_new = 0
+        before = self.num_timesteps
+        going_on = self._collector.collect(callback, math.ceil(self.train_freq - self._n_new / self.n_envs))
+        self._n_new += self.num_timesteps - before
+        if self._n_updates == 0:
+            self._perturber.calibrate(self._sample_rows(32))
+        return going_on
+
+    def _has_enough(self) -> bool:
+        is_filled = self.replay_buffer.size() >= min(self.learning_starts, self.buffer_size)
+        return is_filled and self._n_new >= self.train_freq * self.n_envs
+
+    # Training.
+
+    def _sample_rows(self, n: int) -> np.ndarray:
+        return self.replay_buffer.arrays["rows"][self.replay_buffer.pick(n, self.rng)]
+
+    def _sample(self, n: int) -> Transitions:
+        """Transitions, as tensors."""
+        buffer = self.replay_buffer
+        batch = buffer.transitions(buffer.pick(n, self.rng, X["rec"]), self.n_steps, self.gamma)
+        return Transitions(*(th.as_tensor(field, device=self.device) for field in batch))  # type: ignore[arg-type]
+
+    def train(self, gradient_steps: int | None = None) -> None:
+        """Alternate steps of the critic and of the policy."""
+        n_steps = self.gradient_steps if gradient_steps is None else gradient_steps
+        if n_steps is None or n_steps < 0:
+            n_steps = math.ceil(self.train_freq * self.n_envs / (X["upd"] if n_steps is None else 1))
+        update_learning_rate(self.critic_optimizer, self._scheduled("critic_learning_rate"))
+        if self._n_critic_steps == 0:
+            self._prepare_critic()
+        while n_steps > 0:
+            # The target network stands still for a while, so these steps' targets come from one large pass.
+            until_update = self.target_update_interval - self._n_critic_steps % self.target_update_interval
+            n_batches = min(n_steps, until_update, 32)
+            self._train_on_fixed_targets(n_batches)
+            if n_batches == until_update:
+                with th.no_grad():
+                    th._foreach_lerp_(list(self.critic_target.parameters()), list(self.critic.head.parameters()), self.tau)
+            n_steps -= n_batches
+        self._perturber.calibrate(self._sample_rows(32))
+
+    def _prepare_critic(self) -> None:
+        if isinstance(self.critic.encoding, ProbingEncoding):
+            self.critic.encoding.choose(self._sample_rows(4 * self.n_probes), self.rng)
+            self._probed.clear()
+        # Without a first scale, the untrained network's noise would drown small rewards.
+        gains = self._sample(1024).gains
+        self._rescale(th.cat([gains, -gains]))
+
+    def _rescale(self, targets: th.Tensor) -> None:
+        for head in self.critic.head, self.critic_target:
+            head.rescale(targets.reshape(-1, 1), X["rate"])
+
+    def _train_on_fixed_targets(self, n_batches: int) -> None:
+        head = self.critic.head
+        n_groups = self.batch_size if self.relabel_std is None else min(_RELABELLED_POLICIES, self.batch_size)
+        n_rows = math.ceil(self.batch_size / n_groups)
+        batch = self._sample(n_batches * n_groups * n_rows)
+        # Each field becomes (batches, groups, rows, ...), and all rows of a group go with one policy.
+        batch = Transitions(*(field.unflatten(0, (n_batches, n_groups, n_rows)) for field in batch))  # type: ignore[attr-defined]
+        with th.no_grad():
+            label = self._stored_policies if self.relabel_std is None else self._fresh_policies
+            policies, next_values = label(batch)
+            targets = batch.gains + batch.discounts * self.critic_target.to_values(next_values)[..., 0]
+            self._rescale(targets)
+            inputs, targets = self.critic.inputs(batch.rows, self._taken(batch)), head.standardise(targets[..., None])
+        for k, (encodings, index) in enumerate(policies):
+            loss = nn.functional.mse_loss(head(encodings, inputs[k], index), targets[k])
+            self.critic_optimizer.zero_grad()
+            loss.backward()
+            self.critic_optimizer.step()
+            self._n_critic_steps += 1
+            if self._n_critic_steps % self.policy_delay == 0:
+                own = Transitions(*(field[k].flatten(0, 1) for field in batch))
+                self._step_policy(self._sample(self.actor_batch_size) if self.actor_batch_size else own)
+        self._record({"critic_loss": loss.item(), "target_value": float(head.to_values(targets.mean()))})
+
+    def _fresh_policies(self, batch: Transitions) -> tuple[list[tuple[th.Tensor, Any]], th.Tensor]:
+        """Relabel: given its action, a transition is valid for every theta, so use ones near the current policy."""
+        assert self.relabel_std is not None
+        n_batches, n_groups, n_rows = batch.gains.shape
+        noise = self._perturber.noise(n_groups, self.relabel_std, mirrored=True)[:n_groups]
+        policies = self.policy.current(self.policy.theta + th.as_tensor(noise, device=self.device))
+        encodings, next_rows = self.critic.encoding(policies), batch.next_rows.transpose(0, 1).flatten(1, 2)
+        inputs = self.critic.inputs(next_rows, self._chosen(self.policy.network.outputs(policies, next_rows)))
+        next_values = self.critic_target(encodings, inputs).unflatten(1, (n_batches, n_rows)).transpose(0, 1)
+        return [(encodings, None)] * n_batches, next_values
+
+    def _stored_policies(self, batch: Transitions) -> tuple[list[tuple[th.Tensor, Any]], th.Tensor]:
+        """Each batch's distinct policies with an index into them, and their values at the next states."""
+        policies = []
+        for draws in batch.draws:
+            distinct, index = draws[:, 0].unique(return_inverse=True)
+            policies.append((self._encode_stored(distinct.tolist()), index))
+        inputs = self.critic.inputs(batch.next_rows, self._chosen(batch.next_outputs))
+        values = [self.critic_target(encodings, own, index) for (encodings, index), own in zip(policies, inputs, strict=True)]
+        return policies, th.stack(values)
+
+    def _encode_stored(self, draws: list[int]) -> th.Tensor:
+        stored, encoding = self.replay_buffer.policies, self.critic.encoding
+        if not isinstance(encoding, ProbingEncoding):
+            return encoding(Policies.join([stored[draw] for draw in draws]).to(self.device))
+        # The probing states are fixed, so each policy is run on them once.
+        if new := [draw for draw in draws if draw not in self._probed]:
+            encoded = encoding(Policies.join([stored[draw] for draw in new]).to(self.device))
+            self._probed.update(zip(new, to_numpy(encoded), strict=True))
+            if len(self._probed) > 2 * len(stored):
+                self._probed = {draw: row for draw, row in self._probed.items() if draw in stored}
+        return th.as_tensor(np.array([self._probed[draw] for draw in draws]), device=self.device)
+
+    def _actor_loss(self, batch: Transitions, policy: Any) -> th.Tensor:
+        current, network = policy.current(), policy.network
+        outputs = network.outputs(current, batch.rows[None])
+        loss = -self._objective(batch, outputs, self.critic.encoding(current))
+        if self.saturation_coef and policy.head.saturates:
+            loss = loss + self.saturation_coef * outputs[..., : network.shapes[-1][1]].square().mean()
+        return loss
+
+    def _step_policy(self, batch: Transitions) -> None:
+        (self.policy.theta.grad,) = th.autograd.grad(self._actor_loss(batch, self.policy), self.policy.theta)
+        self.policy.optimizer.step()
+
+    # Checkpoints.
+
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return [*super()._optimizers(), self.critic_optimizer]
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_perturber", "_probed"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        state_dicts, variables = super()._get_torch_save_params()
+        return [*state_dicts, "critic", "critic_target", "critic_optimizer"], variables
+
+    def _export_experience(self) -> dict[str, np.ndarray]:
+        return self.replay_buffer.export(_CHECKPOINT_BYTES)
+
+    def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
+        self.replay_buffer.restore(arrays)
+        self._probed.clear()

@@ -1,0 +1,59 @@
+"""How a critic sees a policy."""
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.network import Policies
+
+# Activations held at once while many policies are probed.
+_CHUNK_VALUES = 2_000_000
+
+
+class FlatEncoding(nn.Module):
+    """Theta itself, re-expressed under the current observation statistics."""
+
+    def __init__(self, policy: ThetaPolicy) -> None:
+        super().__init__()
+        self.network, self.current = policy.network, policy.current
+        self.size = self.network.size
+
+    def forward(self, policies: Policies) -> th.Tensor:
+        _, mean, scale = self.current()
+        if policies.mean.data_ptr() == mean.data_ptr():
+            return policies.theta
+        return self.network.rebase(policies, mean, scale)
+
+
+class ProbingEncoding(nn.Module):
+    """What a policy does in a set of visited states. Its size does not depend on the policy's."""
+
+    probes: th.Tensor
+    chosen: th.Tensor
+
+    def __init__(self, policy: ThetaPolicy, n_probes: int) -> None:
+        super().__init__()
+        self.network, layout = policy.network, policy.layout
+        self.size = n_probes * policy.head.behaviour_size
+        self.register_buffer("probes", th.from_numpy(np.zeros((n_probes, layout.size), layout.dtype)))
+        self.register_buffer("chosen", th.tensor(False))
+        self.chunk = max(_CHUNK_VALUES // (n_probes * max(layout.size, *map(max, self.network.shapes))), 1)
+
+    def choose(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        """Take the probing states from ``rows``."""
+        picks = rng.choice(len(rows), len(self.probes), replace=len(rows) < len(self.probes))
+        self.probes.copy_(th.from_numpy(rows[picks]))
+        self.chosen.fill_(True)
+
+    def forward(self, policies: Policies) -> th.Tensor:
+        if len(policies.theta) > self.chunk:
+            return th.cat([self(piece) for piece in policies.chunks(self.chunk)])
+        return self.network.head.behaviour(self.network.outputs(policies, self.probes[None])).flatten(1)
+
+
+Encoding = FlatEncoding | ProbingEncoding
+
+
+def make_encoding(name: str, policy: ThetaPolicy, n_probes: int) -> Encoding:
+    return (FlatEncoding(policy) if name == "flat" else ProbingEncoding(policy, n_probes)).to(policy.device)

@@ -1,0 +1,110 @@
+"""The neural head of V(θ), V(s, θ) and Q(s, a, θ)."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch as th
+from torch import nn
+
+from sb3_pbvf.checks import check_flag, check_number, check_widths
+
+
+class ValueNetwork(nn.Module):
+    """
+    An MLP whose first layer reads an encoding of theta and, apart from it, the state and action.
+
+    :param net_arch: Widths of the hidden layers.
+    :param activation_fn: Their activation.
+    :param layer_norm: Normalise the first hidden layer.
+    :param normalize_targets: Learn standardised values, so that the scale of the rewards does not matter.
+    :param theta_decay: Weight decay of the path from theta, which then also starts at zero: a run holds few distinct
+        policies, and without this the critic explains noise by them.
+    """
+
+    shift: th.Tensor
+    spread: th.Tensor
+    n_rescalings: th.Tensor
+
+    def __init__(
+        self,
+        encoding_size: int,
+        local_size: int,
+        n_outputs: int = 1,
+        *,
+        net_arch: Sequence[int],
+        activation_fn: type[nn.Module],
+        layer_norm: bool,
+        normalize_targets: bool,
+        theta_decay: float,
+    ) -> None:
+        super().__init__()
+        check_widths("the critic's net_arch", net_arch)
+        if not net_arch:
+            raise ValueError("The critic's `net_arch` needs at least one layer")
+        check_flag("layer_norm", layer_norm)
+        check_flag("normalize_targets", normalize_targets)
+        check_number("theta_decay", theta_decay)
+        self.normalize_targets, self.theta_decay = normalize_targets, theta_decay
+        self.theta_path = nn.Linear(encoding_size, net_arch[0], bias=local_size == 0)
+        self.local_path = nn.Linear(local_size, net_arch[0]) if local_size else None
+        if theta_decay and local_size:
+            nn.init.zeros_(self.theta_path.weight)
+        layers = [nn.LayerNorm(net_arch[0]), activation_fn()] if layer_norm else [activation_fn()]
+        for n_in, n_out in pairwise(net_arch):
+            layers += [nn.Linear(n_in, n_out), activation_fn()]
+        self.body, self.last = nn.Sequential(*layers), nn.Linear(net_arch[-1], n_outputs)
+        self.register_buffer("shift", th.zeros(n_outputs, dtype=th.float64))
+        self.register_buffer("spread", th.ones(n_outputs, dtype=th.float64))
+        self.register_buffer("n_rescalings", th.tensor(0))
+
+    def make_optimizer(self, learning_rate: float) -> th.optim.Optimizer:
+        decayed = self.theta_path.weight
+        groups = [
+            {"params": [weight for weight in self.parameters() if weight is not decayed], "weight_decay": 0.0},
+            {"params": [decayed], "weight_decay": self.theta_decay},
+        ]
+        return th.optim.AdamW(groups, learning_rate, fused=True)
+
+    def forward(self, encodings: th.Tensor, local: th.Tensor | None = None, index: th.Tensor | None = None) -> th.Tensor:
+        """
+        Standardised values (groups, rows, outputs), or (groups, outputs) without ``local``.
+
+        :param encodings: (policies, features). Each is projected once, however many rows it serves.
+        :param local: (groups, rows, features) of states and actions.
+        :param index: Each group's policy; by default the groups are the policies.
+        """
+        hidden = self.theta_path(encodings)
+        if index is not None:
+            hidden = hidden[index]
+        if self.local_path is not None:
+            hidden = self.local_path(local) + hidden[:, None]
+        return self.last(self.body(hidden))
+
+    def to_values(self, standardised: th.Tensor) -> th.Tensor:
+        return standardised.double() * self.spread + self.shift
+
+    def standardise(self, values: th.Tensor) -> th.Tensor:
+        return ((values - self.shift) / self.spread).float()
+
+    @th.no_grad()
+    def rescale(self, targets: th.Tensor, rate: float) -> None:
+        """Move the scale towards that of ``targets`` (..., outputs), keeping the predictions as they are (PopArt)."""
+        if not self.normalize_targets:
+            return
+        targets = targets.flatten(0, -2)
+        first = not self.n_rescalings
+        rate = 1.0 if first else rate
+        mean, variance = targets.mean(0), targets.var(0, correction=0)
+        shift = self.shift.lerp(mean, rate)
+        variance = self.spread.square().lerp(variance, rate) + rate * (1 - rate) * (mean - self.shift).square()
+        # Equal targets have no spread of their own.
+        spread = th.maximum(variance.sqrt(), 1e-6 * shift.abs()).clamp_min(1e-12)
+        if not math.isfinite(spread.sum()):
+            return
+        if not first:
+            self.last.weight *= (self.spread / spread)[:, None]
+            self.last.bias.copy_((self.last.bias * self.spread + self.shift - shift) / spread)
+        self.shift.copy_(shift)
+        self.spread.copy_(spread)
+        self.n_rescalings += 1

@@ -1,0 +1,3 @@
+from sb3_pbvf.envs.lqr import LQR
+
+__all__ = ["LQR"]

@@ -1,0 +1,104 @@
+"""Stochastic PAVF: an importance-weighted actor-critic with Q(s, a, θ)."""
+
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_pbvf.checks import check_flag, check_number
+from sb3_pbvf.common.replay_buffer import Transitions
+from sb3_pbvf.common.temporal_difference import PAPER_SETTINGS, TemporalDifferenceAlgorithm
+from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.arrays import to_numpy
+
+
+class StochasticPAVF(TemporalDifferenceAlgorithm):
+    """
+    The parameter-based action value function of Faccio, Kirsch and Schmidhuber (2021), for a stochastic policy.
+
+    The actor's gradient is E_{s, a ~ π_b}[π(a|s) / π_b(a|s) · (Q ∇θ log π(a|s) + ∇θ Q)].
+
+    :param theta_gradient: Keep the ∇θ Q term. Without it, this is the gradient of Degris et al. (2012).
+    :param relabel_std: Train the critic on fresh policies this far from the current one; None trains it on the
+        policies that ran.
+    :param max_ratio: Truncate the importance weights here, which trades variance for bias; None does not.
+
+    The other arguments are those of ``TemporalDifferenceAlgorithm``, and SB3's.
+    """
+
+    theta_gradient: bool
+    max_ratio: float | None
+
+    def __init__(
+        self,
+        policy: str | type[ThetaPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        critic_learning_rate: float | Schedule = 1e-3,
+        delta_std: float | Schedule = 0.5,
+        scale_noise: bool = True,
+        resample_freq: int | None = 50,
+        theta_gradient: bool = True,
+        relabel_std: float | None = 0.3,
+        max_ratio: float | None = 10.0,
+        encoding: str = "probing",
+        n_probes: int = 32,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 1000,
+        batch_size: int = 256,
+        actor_batch_size: int | None = None,
+        train_freq: int = 50,
+        gradient_steps: int | None = None,
+        policy_delay: int = 1,
+        gamma: float = 0.99,
+        n_steps: int = 3,
+        tau: float = 0.2,
+        target_update_interval: int = 12,
+        saturation_coef: float = 3e-3,
+        critic_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(locals())
+
+    def _default_policy_kwargs(self) -> dict[str, Any]:
+        return {"stochastic": True}
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        check_flag("theta_gradient", self.theta_gradient)
+        if self.max_ratio is not None:
+            check_number("max_ratio", self.max_ratio, 1)
+
+    def _setup_algorithm(self) -> None:
+        if not self.policy.head.stochastic:
+            raise ValueError("StochasticPAVF needs a stochastic policy: use PAVF for a deterministic one")
+        super()._setup_algorithm()
+
+    def _action_size(self) -> int:
+        return self.policy.head.feature_size
+
+    def _taken(self, batch: Transitions) -> th.Tensor:
+        return self.policy.head.features(batch.actions)
+
+    def _chosen(self, outputs: th.Tensor) -> th.Tensor:
+        head = self.policy.head
+        return head.features(th.as_tensor(head.sample(to_numpy(outputs), self.rng), device=outputs.device))
+
+    def _objective(self, batch: Transitions, outputs: th.Tensor, encoding: th.Tensor) -> th.Tensor:
+        """A surrogate: the weight and the advantage are constants, and the gradient flows through log π and Q."""
+        head, rows = self.policy.head, batch.rows[None]
+        log_probs = head.distribution(outputs).log_prob(batch.actions)
+        values = self.critic(rows, self._taken(batch)[None], encoding if self.theta_gradient else encoding.detach())
+        with th.no_grad():
+            ratios = (log_probs - head.distribution(batch.outputs).log_prob(batch.actions)).exp()
+            ratios = ratios.clamp_max(self.max_ratio or th.finfo(ratios.dtype).max)
+            # The value of the mean action depends on the state alone, so subtracting it adds no bias.
+            advantages = values - self.critic(rows, head.behaviour(outputs)[..., : head.feature_size], encoding)
+        return (ratios * (advantages * log_probs + values)).mean()

@@ -1,0 +1,33 @@
+"""Lets one formula serve NumPy, which steps environments faster, and torch, which differentiates."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+# A NumPy array or a tensor; the result is of the same kind as the input.
+Array = Any
+
+
+def namespace(x: Array) -> Any:
+    return np if isinstance(x, np.ndarray) else th
+
+
+def like(constant: np.ndarray, x: Array) -> Array:
+    """``constant``, ready to be combined with ``x``."""
+    return constant if isinstance(x, np.ndarray) else th.as_tensor(constant, device=x.device)
+
+
+def single(x: Array) -> Array:
+    return x.astype(np.float32) if isinstance(x, np.ndarray) else x.float()
+
+
+def clip(x: Array, low: np.ndarray, high: np.ndarray) -> Array:
+    if isinstance(x, np.ndarray):
+        # Faster than np.clip, and turns NaN into a bound, so that an environment never receives one.
+        return np.fmin(np.fmax(x, low), high)
+    return x.clamp(like(low, x), like(high, x))
+
+
+def to_numpy(x: th.Tensor) -> np.ndarray:
+    return x.detach().cpu().numpy()

@@ -1,0 +1,160 @@
+"""Heads for Box actions: deterministic, and four Gaussian families."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import distributions
+
+from sb3_pbvf.policies.arrays import Array, clip, like, namespace
+from sb3_pbvf.policies.heads import ActionHead
+
+# Keeps likelihoods and their gradients finite, wherever an update or a perturbation takes a deviation.
+LOG_STD_RANGE = np.array(-7, np.float32), np.array(3, np.float32)
+
+
+def _std(log_std: Array) -> Array:
+    return namespace(log_std).exp(clip(log_std, *LOG_STD_RANGE))
+
+
+def _diagonal_gaussian(mean: th.Tensor, std: th.Tensor) -> distributions.Distribution:
+    return distributions.Independent(distributions.Normal(mean, std, validate_args=False), 1, False)
+
+
+class BoxHead(ActionHead):
+    """A deterministic action: ``tanh`` of the outputs stretched over the bounds, or the outputs clipped to them."""
+
+    stochastic = False
+    action_dtype = np.float32
+
+    def __init__(self, space: spaces.Box, squash: bool) -> None:
+        super().__init__()
+        if not np.issubdtype(space.dtype, np.floating):
+            raise ValueError(f"Unsupported action space {space}: use MultiDiscrete for integer actions")
+        self.saturates = squash
+        self.squash, self.shape, self.dtype = squash, space.shape, space.dtype
+        self.low, self.high = space.low.reshape(1, -1), space.high.reshape(1, -1)
+        self.action_size = self.feature_size = self.low.size
+        self.behaviour_size = self.action_size * (2 if self.stochastic else 1)
+        self.initial_bias = np.zeros(self.action_size)
+        ones = np.ones_like(self.low)
+        self.centre = self.low / 2 + self.high / 2 if squash else 0 * ones
+        self.radius = self.high / 2 - self.low / 2 if squash else ones
+        self.rescales = bool(self.centre.any() or (self.radius != 1).any())
+        low, high = (-ones, ones) if squash else (self.low, self.high)
+        self.own_bounds = low[0].astype(np.float32), high[0].astype(np.float32)
+
+    def _mean(self, outputs: Array) -> Array:
+        return namespace(outputs).tanh(outputs) if self.squash else outputs
+
+    def mode(self, outputs: Array) -> Array:
+        return self._mean(outputs)
+
+    def to_env(self, actions: Array) -> Array:
+        if self.rescales:
+            actions = actions * like(self.radius, actions) + like(self.centre, actions)
+        actions = clip(actions, self.low, self.high).reshape(-1, *self.shape)
+        return actions.astype(self.dtype, copy=False) if isinstance(actions, np.ndarray) else actions
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        offsets = actions.reshape(-1, self.action_size) - self.centre
+        return (offsets / np.where(self.radius > 0, self.radius, 1)).astype(np.float32)
+
+    def features(self, actions: th.Tensor) -> th.Tensor:
+        return clip(actions, *self.own_bounds)
+
+    def behaviour(self, outputs: th.Tensor) -> th.Tensor:
+        if not self.stochastic:
+            return self._mean(outputs) if self.squash else self.features(outputs)
+        distribution = self.distribution(outputs)
+        return th.cat([self.features(distribution.mean), distribution.stddev], -1)
+
+
+class GaussianHead(BoxHead):
+    """Independent Gaussians. Outputs: means, then log deviations, which depend on the state or are free."""
+
+    stochastic = True
+
+    def __init__(self, space: spaces.Box, squash: bool, log_std_init: float, state_dependent: bool = False) -> None:
+        super().__init__(space, squash)
+        log_std = np.full(self.action_size, log_std_init)
+        if state_dependent:
+            self.initial_bias = np.concatenate([self.initial_bias, log_std])
+        else:
+            self.initial_free = log_std
+
+    def mode(self, outputs: Array) -> Array:
+        return self._mean(outputs[..., : self.action_size])
+
+    def _deviations(self, outputs: Array) -> Array:
+        return _std(outputs[..., self.action_size : 2 * self.action_size])
+
+    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+        mean = self.mode(outputs)
+        return mean + self._deviations(outputs) * rng.standard_normal(mean.shape).astype(np.float32)
+
+    def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
+        return _diagonal_gaussian(self.mode(outputs), self._deviations(outputs))
+
+
+class CorrelatedHead(GaussianHead):
+    """A Gaussian with a full covariance. Outputs: means, log deviations, then a unit triangle's lower entries."""
+
+    def __init__(self, space: spaces.Box, squash: bool, log_std_init: float) -> None:
+        super().__init__(space, squash, log_std_init)
+        size = self.action_size
+        self.initial_free = np.concatenate([self.initial_free, np.zeros(size * (size - 1) // 2)])
+        self.identity = np.eye(size, dtype=np.float32)
+        self.below = np.tri(size, k=-1, dtype=np.float32)
+        self.entries = np.zeros((size, size), np.int64)
+        self.entries[self.below > 0] = np.arange(2 * size, size + len(self.initial_free))
+
+    def _cholesky(self, outputs: Array) -> Array:
+        triangle = outputs[..., like(self.entries, outputs)] * like(self.below, outputs) + like(self.identity, outputs)
+        return self._deviations(outputs)[..., None] * triangle
+
+    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+        mean = self.mode(outputs)
+        return mean + (self._cholesky(outputs) @ rng.standard_normal((*mean.shape, 1)).astype(np.float32))[..., 0]
+
+    def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
+        cholesky = self._cholesky(outputs)
+        return distributions.MultivariateNormal(self.mode(outputs), scale_tril=cholesky, validate_args=False)
+
+
+class MixtureHead(BoxHead):
+    """A mixture of diagonal Gaussians. Outputs: the components' logits, their means, and free log deviations."""
+
+    stochastic = True
+
+    def __init__(self, space: spaces.Box, squash: bool, log_std_init: float, n_components: int) -> None:
+        super().__init__(space, squash)
+        self.n_components = n_components
+        # Components that started alike would get the same gradient and never part.
+        means = np.repeat(np.linspace(-0.5, 0.5, n_components), self.action_size)
+        self.initial_bias = np.concatenate([np.zeros(n_components), means])
+        self.initial_free = np.full(len(means), log_std_init)
+
+    def _split(self, outputs: Array) -> tuple[Array, Array, Array]:
+        rest = outputs[..., self.n_components :].reshape(*outputs.shape[:-1], 2, self.n_components, self.action_size)
+        return outputs[..., : self.n_components], self._mean(rest[..., 0, :, :]), _std(rest[..., 1, :, :])
+
+    def _best(self, scores: Array, values: Array) -> Array:
+        chosen = scores.argmax(-1)[..., None] == like(np.arange(self.n_components), scores)
+        return (values * chosen[..., None]).sum(-2)
+
+    def mode(self, outputs: Array) -> Array:
+        """The mean of the heaviest component: the overall mean may lie between the modes."""
+        logits, means, _ = self._split(outputs)
+        return self._best(logits, means)
+
+    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+        logits, means, stds = self._split(outputs)
+        draws = means + stds * rng.standard_normal(means.shape).astype(np.float32)
+        return self._best(logits + rng.gumbel(size=logits.shape), draws)
+
+    def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
+        logits, means, stds = self._split(outputs)
+        weights = distributions.Categorical(logits=logits, validate_args=False)
+        return distributions.MixtureSameFamily(weights, _diagonal_gaussian(means, stds), validate_args=False)

@@ -1,0 +1,114 @@
+"""What a network's outputs mean as actions: the interface, and discrete actions."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import distributions, nn
+
+from sb3_pbvf.policies.arrays import Array, like
+
+
+class ActionHead(nn.Module, ABC):
+    """
+    Maps outputs (..., outputs) to actions (..., action_size).
+
+    Actions here are flat and in the head's own units: indices from 0, or reals before scaling and clipping.
+    """
+
+    stochastic: bool
+    #: Whether large outputs flatten the gradient.
+    saturates = True
+    action_size: int
+    action_dtype: type
+    #: Widths of ``features`` and ``behaviour``.
+    feature_size: int
+    behaviour_size: int
+    #: Initial values of the outputs that depend on the state, and of those after them that do not.
+    initial_bias: np.ndarray
+    initial_free = np.zeros(0)
+
+    @abstractmethod
+    def mode(self, outputs: Array) -> Array:
+        """The action taken when acting deterministically."""
+
+    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+        """A draw from ``distribution``, in NumPy because building a torch distribution outlasts most steps."""
+        return self.mode(outputs)
+
+    def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
+        raise ValueError("A deterministic policy has no action distribution")
+
+    @abstractmethod
+    def to_env(self, actions: Array) -> Array:
+        """A batch (n, action_size) as members of the action space."""
+
+    @abstractmethod
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of ``to_env``."""
+
+    @abstractmethod
+    def features(self, actions: th.Tensor) -> th.Tensor:
+        """Actions as a critic reads them."""
+
+    @abstractmethod
+    def behaviour(self, outputs: th.Tensor) -> th.Tensor:
+        """A differentiable summary of what the policy does: mean features, then any standard deviations."""
+
+
+class SoftmaxHead(ActionHead):
+    """π ∝ exp(β h) for each component of a Discrete, MultiDiscrete or MultiBinary action; argmax if deterministic."""
+
+    action_dtype = np.int64
+    inverse_temperature: th.Tensor
+
+    def __init__(self, space: spaces.Space, stochastic: bool, inverse_temperature: float) -> None:
+        super().__init__()
+        self.stochastic = stochastic
+        assert space.shape is not None
+        self.shape, self.dtype = space.shape, space.dtype
+        if isinstance(space, spaces.MultiBinary):
+            counts = np.full(int(np.prod(space.shape)), 2)
+            self.start = np.zeros_like(counts)
+        else:
+            assert isinstance(space, (spaces.Discrete, spaces.MultiDiscrete))
+            counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            self.start = np.ravel(space.start).astype(np.int64)
+        self.action_size, self.n_choices = len(counts), int(counts.max())
+        # Components with fewer choices are padded, so that all are handled as one array.
+        padded = np.arange(self.n_choices) >= counts[:, None]
+        self.padding = np.where(padded, -1e30, 0).astype(np.float32) if padded.any() else None
+        self.feature_size = self.behaviour_size = padded.size
+        self.initial_bias = np.zeros(padded.size)
+        self.register_buffer("inverse_temperature", th.tensor(float(inverse_temperature)))
+
+    def _logits(self, outputs: Array) -> Array:
+        logits = outputs.reshape(*outputs.shape[:-1], self.action_size, self.n_choices)
+        return logits if self.padding is None else logits + like(self.padding, logits)
+
+    def mode(self, outputs: Array) -> Array:
+        return self._logits(outputs).argmax(-1)
+
+    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+        if self.stochastic:
+            outputs = outputs * self.inverse_temperature.item() + rng.gumbel(size=outputs.shape)
+        return self.mode(outputs)
+
+    def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
+        logits = self._logits(outputs * self.inverse_temperature)
+        return distributions.Independent(distributions.Categorical(logits=logits, validate_args=False), 1, False)
+
+    def to_env(self, actions: Array) -> Array:
+        actions = (actions + like(self.start, actions)).reshape(-1, *self.shape)
+        return actions.astype(self.dtype, copy=False) if isinstance(actions, np.ndarray) else actions
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions.reshape(-1, self.action_size).astype(np.int64) - self.start
+
+    def features(self, actions: th.Tensor) -> th.Tensor:
+        return nn.functional.one_hot(actions, self.n_choices).flatten(-2).float()
+
+    def behaviour(self, outputs: th.Tensor) -> th.Tensor:
+        return self._logits(outputs * self.inverse_temperature).softmax(-1).flatten(-2)

@@ -1,0 +1,168 @@
+"""The layout of theta, and the one forward pass that runs many thetas on many observations."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_pbvf.policies.arrays import Array, namespace, single, to_numpy
+from sb3_pbvf.policies.heads import ActionHead
+from sb3_pbvf.policies.observations import ObservationLayout
+
+_NUMPY_ACTIVATIONS: dict[type, Callable] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, 0)}
+
+
+class Policies(NamedTuple):
+    """
+    Thetas (policies, parameters), each with the observation statistics that give it its meaning.
+
+    ``mean`` and ``scale`` are (policies, row size), or have one row if all the policies share it.
+    """
+
+    theta: Array
+    mean: Array
+    scale: Array
+
+    @classmethod
+    def join(cls, batches: Sequence["Policies"]) -> "Policies":
+        """One batch out of NumPy batches that each hold one policy."""
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
+    def chunks(self, size: int) -> list["Policies"]:
+        """Views of at most ``size`` policies each."""
+        return [
+            Policies(*(field if len(field) == 1 else field[start : start + size] for field in self))
+            for start in range(0, len(self.theta), size)
+        ]
+
+    def copy(self) -> "Policies":
+        return Policies(*(field.copy() for field in self))
+
+    def to(self, device: th.device) -> "Policies":
+        return Policies(*(th.as_tensor(field, device=device) for field in self))
+
+
+class Views(NamedTuple):
+    """Theta cut into its parts, without a copy."""
+
+    extractor: Array
+    #: Each layer's weight (policies, inputs, outputs) and bias (policies, 1, outputs).
+    layers: list[tuple[Array, Array]]
+    free: Array
+
+
+class Network:
+    """
+    An optional feature extractor, dense layers, and outputs that do not depend on the state, in that order in theta.
+
+    :param extractor: A template: its own weights serve only as initial values.
+    """
+
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        head: ActionHead,
+        net_arch: Sequence[int],
+        activation_fn: type[nn.Module],
+        extractor: nn.Module | None,
+    ) -> None:
+        self.layout, self.head, self.extractor = layout, head, extractor
+        self.activation = activation_fn()
+        if list(self.activation.parameters()):
+            raise ValueError(f"`activation_fn` must have no parameters, but {activation_fn.__name__} has")
+        self.numpy_activation = _NUMPY_ACTIVATIONS.get(activation_fn)
+        named = extractor.named_parameters() if extractor else ()
+        self.extractor_shapes = {name: weight.shape for name, weight in named if weight.requires_grad}
+        self.extractor_sizes = [shape.numel() for shape in self.extractor_shapes.values()]
+        n_inputs = extractor.features_dim if extractor else layout.size
+        self.shapes: list[tuple[int, int]] = list(pairwise([n_inputs, *net_arch, len(head.initial_bias)]))  # type: ignore[arg-type]
+        dense_sizes = [size for i, o in self.shapes for size in (i * o, o)]
+        self.sizes = [sum(self.extractor_sizes), *dense_sizes, len(head.initial_free)]
+        self.size, self.n_outputs = sum(self.sizes), self.shapes[-1][1] + self.sizes[-1]
+        self.slices = [slice(*ends) for ends in pairwise(np.cumsum([0, *self.sizes]).tolist())]
+
+    def initial_theta(self, rng: np.random.Generator) -> np.ndarray:
+        """Random hidden layers, and a last layer of zeros so that no action is preferred."""
+        theta = np.zeros((1, self.size), np.float32)
+        views = self.views(theta)
+        if self.extractor and self.extractor_shapes:
+            weights = [self.extractor.get_parameter(name) for name in self.extractor_shapes]
+            views.extractor[:] = to_numpy(nn.utils.parameters_to_vector(weights))
+        for weight, _ in views.layers[:-1]:
+            weight[:] = rng.standard_normal(weight.shape) / np.sqrt(weight.shape[1])
+        views.layers[-1][1][:] = self.head.initial_bias
+        views.free[:] = self.head.initial_free
+        return theta[0]
+
+    def fan_in_scale(self) -> np.ndarray:
+        """For each parameter, one over the root of its unit's fan-in: noise of this size moves any layer alike."""
+        fan_ins, fan_in = [], self.layout.size
+        for shape in self.extractor_shapes.values():
+            fan_in = shape[1:].numel() if len(shape) > 1 else fan_in
+            fan_ins.append(fan_in + 1)
+        fan_ins += [i + 1 for i, _ in self.shapes for _ in range(2)] + [self.shapes[-1][0] + 1]
+        return (np.repeat(fan_ins, self.extractor_sizes + self.sizes[1:]) ** -0.5).astype(np.float32)
+
+    def views(self, theta: Array) -> Views:
+        # One split has a cheaper backward pass than many slices.
+        parts = [theta[:, part] for part in self.slices] if isinstance(theta, np.ndarray) else theta.split(self.sizes, 1)
+        layers = [
+            (parts[2 * k + 1].reshape(-1, i, o), parts[2 * k + 2].reshape(-1, 1, o))
+            for k, (i, o) in enumerate(self.shapes)
+        ]
+        return Views(parts[0], layers, parts[-1][:, None])
+
+    def outputs(self, policies: Policies, rows: Array) -> Array:
+        """Outputs (policies, states, outputs) on rows (policies or 1, states, row size)."""
+        return self.run(self.views(policies.theta), policies.mean[:, None], policies.scale[:, None], rows)
+
+    def run(self, views: Views, mean: Array, scale: Array, rows: Array) -> Array:
+        """``outputs``, for callers that keep the views between calls."""
+        # Centring comes before the drop to single precision, which a large offset would not survive.
+        x = single((rows - mean) * scale)
+        if self.extractor:
+            x = self._extract(views.extractor, x)
+        hidden = False
+        for weight, bias in views.layers:
+            x = (self._activate(x) if hidden else x) @ weight + bias
+            hidden = True
+        if self.sizes[-1]:
+            xp = namespace(x)
+            x = xp.concatenate([x, views.free + xp.zeros_like(x[..., :1])], axis=-1)
+        return x
+
+    def _activate(self, x: Array) -> Array:
+        if not isinstance(x, np.ndarray):
+            return self.activation(x)
+        return self.numpy_activation(x) if self.numpy_activation else self.activation(th.from_numpy(x)).numpy()
+
+    def _extract(self, weights: Array, x: Array) -> Array:
+        assert self.extractor is not None
+        if isinstance(x, np.ndarray):
+            device = next(self.extractor.parameters(), th.empty(0)).device
+            with th.no_grad():
+                return to_numpy(self._extract(th.as_tensor(weights, device=device), th.as_tensor(x, device=device)))
+        # A loop, because vmap refuses some modules and makes convolutions slower on a CPU.
+        features = []
+        for own, rows in zip(weights, x.expand(len(weights), -1, -1), strict=True):
+            pieces = zip(self.extractor_shapes.items(), own.split(self.extractor_sizes), strict=True)
+            named = {name: piece.view(shape) for (name, shape), piece in pieces}
+            features.append(th.func.functional_call(self.extractor, named, (self.layout.split(rows),)))
+        return th.stack(features)
+
+    def rebase(self, policies: Policies, mean: th.Tensor, scale: th.Tensor) -> th.Tensor:
+        """
+        The thetas that act as ``policies`` do when they read observations with other statistics.
+
+        An extractor need not start with a dense layer, so its thetas are returned as they are.
+        """
+        if self.extractor:
+            return policies.theta
+        weight, bias = self.views(policies.theta).layers[0]
+        shift = ((mean - policies.mean) * policies.scale).float()[:, None]
+        stretch = (policies.scale / scale).float()[..., None]
+        rest = policies.theta[:, self.slices[3].start :]
+        return th.cat([(weight * stretch).flatten(1), (bias + shift @ weight).flatten(1), rest], 1)

@@ -1,0 +1,79 @@
+"""Observations of any supported space as flat rows."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_pbvf.policies.arrays import Array, like, namespace
+
+
+class Categories:
+    """One-hot coding of a Discrete or MultiDiscrete space, whatever value it starts at."""
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        self.columns = np.repeat(np.arange(len(counts)), counts)
+        self.values = np.concatenate([np.arange(n) for n in counts]) + np.ravel(space.start)[self.columns]
+
+    def __call__(self, x: Array) -> Array:
+        return x[:, like(self.columns, x)] == like(self.values, x)
+
+
+class _Part:
+    """One key of a Dict space, or the whole of another space."""
+
+    def __init__(self, space: spaces.Space, normalize_images: bool) -> None:
+        if not isinstance(space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
+            raise ValueError(
+                f"Unsupported observation space {space}: use Box, Discrete, MultiDiscrete, MultiBinary, "
+                "or a Dict of these"
+            )
+        self.categories = Categories(space) if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)) else None
+        self.shape = (len(self.categories.values),) if self.categories else space.shape
+        self.width = int(np.prod(self.shape))
+        self.n_values = int(np.prod(space.shape))
+        self.dtype = space.dtype if isinstance(space, spaces.Box) else np.dtype(np.uint8)
+        self.is_image = is_image_space(space, normalized_image=not normalize_images)
+        # Standardising a pixel or an indicator would blow up the ones that are rarely lit.
+        self.adaptive = isinstance(space, spaces.Box) and not self.is_image
+        self.scale = 1 / 255 if self.is_image and normalize_images else 1.0
+
+    def flatten(self, obs: Array) -> Array:
+        obs = obs.reshape(-1, self.n_values)
+        return self.categories(obs) if self.categories else obs
+
+
+class ObservationLayout:
+    """Turns observations into rows, at their full precision, and rows into a feature extractor's input."""
+
+    def __init__(self, space: spaces.Space, normalize_images: bool = True) -> None:
+        self.is_dict = isinstance(space, spaces.Dict)
+        named = space.spaces if isinstance(space, spaces.Dict) else {"": space}
+        self.parts = {key: _Part(part, normalize_images) for key, part in named.items()}
+        parts = list(self.parts.values())
+        self.widths = [part.width for part in parts]
+        self.size = sum(self.widths)
+        self.dtype = np.result_type(*[part.dtype for part in parts])
+        self.has_images = any(part.is_image for part in parts)
+        self.adaptive = np.repeat([part.adaptive for part in parts], self.widths)
+        self.initial_scale = np.repeat([part.scale for part in parts], self.widths)
+
+    def flatten(self, obs: Any) -> Array:
+        """Rows (observations, size), from one observation or a batch."""
+        if not self.is_dict:
+            return self.parts[""].flatten(obs)
+        rows = [part.flatten(obs[key]) for key, part in self.parts.items()]
+        return namespace(rows[0]).concatenate(rows, axis=1)
+
+    def flatten_one(self, obs: Any) -> np.ndarray:
+        """The row of one observation that may hold plain Python numbers."""
+        return self.flatten({key: np.asarray(obs[key]) for key in obs} if self.is_dict else np.asarray(obs))[0]
+
+    def split(self, rows: th.Tensor) -> Any:
+        """What SB3's ``preprocess_obs`` would hand to a feature extractor."""
+        pieces = zip(self.parts.items(), rows.split(self.widths, dim=1), strict=True)
+        named = {key: piece.reshape(-1, *part.shape) for (key, part), piece in pieces}
+        return named if self.is_dict else named[""]

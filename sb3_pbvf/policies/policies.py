@@ -1,0 +1,218 @@
+"""The SB3 policy classes. Each holds all its weights in one flat parameter, ``theta``."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import maybe_transpose
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_pbvf.checks import check_choice, check_count, check_flag, check_memory, check_number, check_widths
+from sb3_pbvf.files import replacing
+from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.box_heads import BoxHead, CorrelatedHead, GaussianHead, MixtureHead
+from sb3_pbvf.policies.heads import ActionHead, SoftmaxHead
+from sb3_pbvf.policies.network import Network, Policies
+from sb3_pbvf.policies.normalizer import Normalizer
+from sb3_pbvf.policies.observations import ObservationLayout
+
+ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class ThetaPolicy(BasePolicy):
+    """
+    A policy that is a flat vector and a set of observation statistics.
+
+    :param net_arch: Widths of the hidden layers.
+    :param activation_fn: Their activation.
+    :param stochastic: Whether actions are drawn from a distribution. Naming a ``distribution`` implies it.
+    :param distribution: For Box actions: ``"gaussian"``, ``"state_dependent"``, ``"correlated"`` or ``"mixture"``.
+    :param log_std_init: Initial log standard deviation of Gaussian actions.
+    :param n_components: Gaussians in a mixture.
+    :param inverse_temperature: β of a softmax policy, π ∝ exp(β h).
+    :param squash_output: Stretch ``tanh`` of the output over the action bounds; otherwise clip the output to them.
+    :param normalize_observations: Standardise Box observations, images aside, by running statistics.
+
+    The other arguments are SB3's. A feature extractor's trainable weights are part of theta.
+    """
+
+    default_net_arch: ClassVar[tuple[int, ...]] = (64, 64)
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    default_extractor_kwargs: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule = BasePolicy._dummy_schedule,
+        net_arch: Sequence[int] | None = None,
+        activation_fn: type[nn.Module] = nn.Tanh,
+        stochastic: bool = False,
+        distribution: str | None = None,
+        log_std_init: float = -0.5,
+        n_components: int = 2,
+        inverse_temperature: float = 1.0,
+        squash_output: bool = True,
+        normalize_observations: bool = True,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        net_arch = self.default_net_arch if net_arch is None else net_arch
+        # Taken from locals(), so that no argument can be forgotten in a saved policy.
+        arguments = {k: v for k, v in locals().items() if k not in ("self", "lr_schedule", "__class__")}
+        check_widths("net_arch", net_arch)
+        for name in "stochastic", "squash_output", "normalize_observations", "normalize_images":
+            check_flag(name, arguments[name])
+        extractor_class = features_extractor_class or self.default_extractor
+        defaults = self.default_extractor_kwargs if extractor_class is self.default_extractor else {}
+        super().__init__(
+            observation_space,
+            action_space,
+            extractor_class,
+            {**defaults, **(features_extractor_kwargs or {})},
+            normalize_images=normalize_images,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=optimizer_kwargs,
+            squash_output=squash_output and isinstance(action_space, spaces.Box),
+        )
+        self._arguments = arguments
+        self.layout = ObservationLayout(observation_space, normalize_images)
+        self.normalizer = Normalizer(self.layout, normalize_observations)
+        self.head = self._make_head(stochastic, distribution, log_std_init, n_components, inverse_temperature)
+        only_flattens = extractor_class is FlattenExtractor or (
+            extractor_class is CombinedExtractor and not self.layout.has_images
+        )
+        extractor = None if only_flattens else self.make_features_extractor().eval()
+        self.network = Network(self.layout, self.head, net_arch, activation_fn, extractor)
+        check_memory(f"Training {self.network.size:,} parameters", 32 * self.network.size, "Narrow `net_arch`.")
+        rng = np.random.default_rng(int(th.randint(2**62, ())))
+        self.theta = nn.Parameter(th.from_numpy(self.network.initial_theta(rng)))
+        if extractor:
+            # Registered to be saved and to follow the device; only theta is trained.
+            self.extractor_template = extractor.requires_grad_(False)
+        self.optimizer = optimizer_class([self.theta], lr=float(lr_schedule(1)), **self.optimizer_kwargs)  # type: ignore[call-arg]
+
+    def _make_head(
+        self, stochastic: bool, distribution: str | None, log_std: float, n_components: int, inverse_temperature: float
+    ) -> ActionHead:
+        space, squash = self.action_space, self.squash_output
+        check_number("log_std_init", log_std, -7, 3)
+        check_number("inverse_temperature", inverse_temperature)
+        check_count("n_components", n_components, 2)
+        if not isinstance(space, ACTION_SPACES):
+            raise ValueError(f"Unsupported action space {space}: use Box, Discrete, MultiDiscrete or MultiBinary")
+        if not isinstance(space, spaces.Box):
+            check_choice("distribution of discrete actions", distribution, (None, "softmax"))
+            return SoftmaxHead(space, stochastic or distribution is not None, inverse_temperature)
+        check_choice("distribution", distribution, (None, "gaussian", "state_dependent", "correlated", "mixture"))
+        if distribution == "mixture":
+            return MixtureHead(space, squash, log_std, n_components)
+        if distribution == "correlated":
+            return CorrelatedHead(space, squash, log_std)
+        if distribution or stochastic:
+            return GaussianHead(space, squash, log_std, state_dependent=distribution == "state_dependent")
+        return BoxHead(space, squash)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return dict(self._arguments)
+
+    def train(self, mode: bool = True) -> "ThetaPolicy":
+        # Dropout or batch statistics would make a policy depend on more than its theta.
+        return super().train(False)
+
+    def parameters(self, recurse: bool = True) -> Any:
+        return iter([self.theta])
+
+    def load_from_vector(self, vector: np.ndarray) -> None:
+        if np.shape(vector) != self.theta.shape:
+            raise ValueError(f"This policy has {len(self.theta)} parameters, but the vector's shape is {np.shape(vector)}")
+        self.theta.data.copy_(th.as_tensor(vector))
+
+    def save(self, path: str) -> None:
+        with replacing(path) as file:
+            super().save(file)
+
+    def current(self, theta: th.Tensor | None = None) -> Policies:
+        """This policy, or other thetas (policies, parameters) under its statistics, as live tensors."""
+        normalizer = self.normalizer
+        return Policies(self.theta[None] if theta is None else theta, normalizer.mean[None], normalizer.scale[None])
+
+    def snapshot(self) -> Policies:
+        """A NumPy copy of this policy, which later training leaves alone."""
+        return Policies(*(to_numpy(field).copy() for field in self.current()))
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
+        """Actions, in the environment's units, for a batch of raw observations."""
+        outputs = self.network.outputs(self.current(), self.layout.flatten(obs)[None])[0]
+        if deterministic or not self.head.stochastic:
+            return self.head.to_env(self.head.mode(outputs))
+        return self.head.to_env(self.head.distribution(outputs).sample())
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self(observation, deterministic)
+
+    def rows_of(self, observation: Any) -> tuple[np.ndarray, bool]:
+        """The rows of an observation or batch as a user passes it, and whether it was a batch."""
+        space = self.observation_space
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            raise ValueError("Got the (observation, info) tuple of a Gymnasium reset: pass the observation alone")
+        if isinstance(space, spaces.Dict):
+            if not isinstance(observation, dict) or observation.keys() != space.keys():
+                raise ValueError(f"The observation must be a dict with the keys {list(space.keys())}")
+            observation = {key: maybe_transpose(np.asarray(observation[key]), part) for key, part in space.items()}
+        else:
+            observation = np.asarray(observation)
+            if observation.shape == space.shape:
+                return self.layout.flatten(observation), False
+            observation = maybe_transpose(observation, space)
+        is_batch = self.is_vectorized_observation(observation)
+        return self.layout.flatten(observation), is_batch
+
+    def predict(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        rows, is_batch = self.rows_of(observation)
+        if not np.isfinite(rows).all():
+            raise ValueError("Found NaN or infinity in the observation")
+        network, head, normalizer = self.network, self.head, self.normalizer
+        views = network.views(to_numpy(self.theta)[None])
+        outputs = network.run(views, to_numpy(normalizer.mean), to_numpy(normalizer.scale), rows[None])[0]
+        actions = head.to_env(head.mode(outputs) if deterministic else head.sample(outputs, np.random))
+        return (actions if is_batch else actions[0, ...]), state
+
+
+class MlpPolicy(ThetaPolicy):
+    """Two hidden layers of 64 ``tanh`` units, unless ``net_arch`` says otherwise."""
+
+
+class LinearPolicy(ThetaPolicy):
+    """One weight matrix and a bias."""
+
+    default_net_arch = ()
+
+
+class CnnPolicy(ThetaPolicy):
+    """SB3's ``NatureCNN`` with 64 features, and a linear layer."""
+
+    default_net_arch = ()
+    default_extractor = NatureCNN
+    default_extractor_kwargs: ClassVar[dict[str, Any]] = {"features_dim": 64}
+
+
+class MultiInputPolicy(ThetaPolicy):
+    """For Dict observations: a ``NatureCNN`` on each image, joined with the other keys, then an MLP."""
+
+    default_extractor = CombinedExtractor
+    default_extractor_kwargs: ClassVar[dict[str, Any]] = {"cnn_output_dim": 64}

@@ -1,0 +1,3 @@
+from sb3_pbvf.pssvf.pssvf import PSSVF
+
+__all__ = ["PSSVF"]

@@ -1,0 +1,281 @@
+"""PSSVF: policy search through a critic V(θ) of whole episodes."""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from torch import nn
+
+from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
+from sb3_pbvf.common.base import ThetaAlgorithm, with_overrides
+from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.common.exploration import Perturber, output_change
+from sb3_pbvf.common.start_order import StartOrder
+from sb3_pbvf.critics.encodings import make_encoding
+from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.normalizer import Moments
+from sb3_pbvf.pssvf.critics import EpisodeCritic, GaussianProcessCritic, NeuralCritic
+from sb3_pbvf.pssvf.episodes import STATES_PER_EPISODE, Episode, EpisodeMemory, states_of
+
+_NEURAL_DEFAULTS = {
+    "net_arch": [64, 64],
+    "activation_fn": nn.SiLU,
+    "layer_norm": False,
+    "normalize_targets": True,
+    "theta_decay": 0.0,
+}
+_PROCESS_DEFAULTS = {"length_scale": 4.0, "noise": 0.05}
+# Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
+_STEPS_PER_UPDATE, _MOST_EPISODES_PER_UPDATE = 200, 16
+X = dict(boost=0.0, n0=30, pw=0.5)
+
+
+class PSSVF(ThetaAlgorithm):
+    """
+    The parameter-based start-state value function of Faccio, Kirsch and Schmidhuber (2021).
+
+    Each episode runs a perturbed policy. A critic learns the return as a function of the policy's parameters, and the
+    policy climbs the critic.
+
+    :param learning_rate: Length of an update as a share of a perturbation's; without ``normalize_step``, the
+        optimizer's rate. May be a schedule.
+    :param delta_std: Size of the perturbations. May be a schedule.
+    :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter.
+    :param mirrored: Run each perturbation with both signs.
+    :param normalize_step: Take steps of a set length; otherwise use the policy's optimizer.
+    :param n_episodes: Episodes per update. By default a pair, or more if they are short or run in parallel.
+    :param actor_steps: Ascent steps per update.
+    :param critic_type: ``"gp"`` for a Gaussian process, or ``"neural"``.
+    :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states.
+    :param n_probes: Number of probing states.
+    :param window: Recent episodes on which the Gaussian process is fitted.
+    :param buffer_size: Episodes kept: the window, and an even spread of older ones. By default 1,024, or fewer, down
+        to the window, if they would take over 32 MB.
+    :param critic_learning_rate: Of the neural critic. May be a schedule.
+    :param gradient_steps: Of the neural critic, per update.
+    :param batch_size: Episodes per step of the neural critic.
+    :param critic_kwargs: For ``GaussianProcessCritic`` or ``ValueNetwork``.
+    :param gamma: Discount of the return.
+    :param alive_bonus_offset: Added to each reward in training, to cancel a bonus for merely staying alive.
+
+    The other arguments are SB3's.
+    """
+
+    schedules = ("learning_rate", "delta_std", "critic_learning_rate")
+    scale_noise: bool
+    mirrored: bool
+    normalize_step: bool
+    n_episodes: int | None
+    actor_steps: int
+    critic_type: str
+    encoding: str
+    n_probes: int
+    window: int
+    buffer_size: int | None
+    gradient_steps: int
+    batch_size: int
+    critic_kwargs: dict[str, Any] | None
+    gamma: float
+    alive_bonus_offset: float
+
+    def __init__(
+        self,
+        policy: str | type[ThetaPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 0.12,
+        delta_std: float | Schedule = 0.25,
+        scale_noise: bool = True,
+        mirrored: bool = True,
+        normalize_step: bool = True,
+        n_episodes: int | None = None,
+        actor_steps: int = 2,
+        critic_type: str = "gp",
+        encoding: str = "flat",
+        n_probes: int = 64,
+        window: int = 256,
+        buffer_size: int | None = None,
+        critic_learning_rate: float | Schedule = 3e-3,
+        gradient_steps: int = 10,
+        batch_size: int = 32,
+        critic_kwargs: dict[str, Any] | None = None,
+        gamma: float = 1.0,
+        alive_bonus_offset: float = 0.0,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        self._n_new = 0  # Stored episodes that the critic has not trained on.
+        super().__init__(locals())
+
+    @classmethod
+    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PSSVF":
+        """The published algorithm, with its settings for CartPole. Keywords replace them."""
+        published: dict[str, Any] = {
+            "learning_rate": 1e-3,
+            "delta_std": 1.0,
+            "scale_noise": False,
+            "mirrored": False,
+            "normalize_step": False,
+            "n_episodes": 1,
+            "actor_steps": 10,
+            "critic_type": "neural",
+            "encoding": "flat",
+            "buffer_size": 100_000,
+            "critic_learning_rate": 1e-3,
+            "gradient_steps": 10,
+            "batch_size": 16,
+        }
+        if kwargs.get("critic_type", "neural") == "neural":
+            published["critic_kwargs"] = {"net_arch": [64, 64], "activation_fn": nn.ReLU, "normalize_targets": False}
+        return cls(policy, env, **with_overrides(published, kwargs))
+
+    def _check_arguments(self) -> None:
+        check_choice("critic_type", self.critic_type, ("gp", "neural"))
+        check_choice("encoding", self.encoding, ("flat", "probing"))
+        for name in "scale_noise", "mirrored", "normalize_step":
+            check_flag(name, getattr(self, name))
+        for name in "actor_steps", "n_probes", "gradient_steps", "batch_size":
+            check_count(name, getattr(self, name))
+        check_count("n_episodes", self.n_episodes, optional=True)
+        check_count("window", self.window, 2)
+        check_count("buffer_size", self.buffer_size, 2, optional=True)
+        check_number("gamma", self.gamma, 0, 1)
+        check_number("alive_bonus_offset", self.alive_bonus_offset, -math.inf)
+
+    def _episode_bytes(self) -> int:
+        layout = self.policy.layout
+        return 4 * self.policy.network.size + layout.size * (16 + STATES_PER_EPISODE * layout.dtype.itemsize)
+
+    def _setup_algorithm(self) -> None:
+        capacity = self.buffer_size or max(min(int(32e6 / self._episode_bytes()), 1024), self.window)
+        self.memory = EpisodeMemory(capacity, self.window)
+        self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
+        self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
+        shared = make_encoding(self.encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
+        defaults: dict[str, Any] = _PROCESS_DEFAULTS if self.critic_type == "gp" else _NEURAL_DEFAULTS
+        check_keys("critic_kwargs", self.critic_kwargs or {}, defaults)
+        kwargs = {**defaults, **(self.critic_kwargs or {})}
+        self.critic: EpisodeCritic
+        if self.critic_type == "gp":
+            self.critic = GaussianProcessCritic(*shared, **kwargs)
+        else:
+            self.critic = NeuralCritic(*shared, gradient_steps=self.gradient_steps, batch_size=self.batch_size, **kwargs)
+
+    def _check_memory(self) -> None:
+        capacity, size = self.memory.capacity, self.policy.network.size
+        # Saving, and fitting to flat thetas, hold a second copy.
+        needed = 2 * capacity * self._episode_bytes() + 32 * self.memory.window**2 * (self.critic_type == "gp")
+        check_memory(f"{capacity:,} episodes of {size:,} parameters", needed, "Lower `buffer_size` or `window`.")
+
+    def _begin_collecting(self) -> None:
+        assert self._collector is not None
+        self._drawn: list[Policies] = []
+        self._running: dict[int, Episode] = {}
+        self._order: StartOrder[Episode] = StartOrder(patience=max(self.memory.capacity, 64 * self.n_envs))
+        self._n_new = min(self._n_new, len(self.memory))
+        self._perturber.begin(self._collector.rows[0], self._typical_states() if self.memory else None)
+
+    def _typical_states(self) -> np.ndarray:
+        return states_of(self.memory.episodes[-8:])
+
+    def _draw(self) -> tuple[Policies, float]:
+        self._drawn = self._drawn or self._perturber.draw(self._scheduled("delta_std"), self.mirrored)
+        return self._drawn.pop(), math.inf
+
+    def _store(self, segment: Segment) -> None:
+        episode = self._running.pop(segment.episode, None) or Episode.of(segment.policy, segment.rows)
+        episode.extend(segment.rows, segment.rewards, self.gamma, self.rng)
+        if self.policy.normalizer.active:
+            self.policy.normalizer.update(Moments.of(segment.rows))
+        if segment.done:
+            self._finish(segment.episode, episode)
+        else:
+            self._running[segment.episode] = episode
+
+    def _finish(self, number: int, episode: Episode) -> None:
+        for released in self._order.finish(number, episode):
+            self.memory.add(released)
+            self._n_new += 1
+
+    def _has_enough(self) -> bool:
+        if self.n_episodes is not None:
+            return self._n_new >= self.n_episodes and len(self.memory) >= 2
+        if self._n_new < max(self.n_envs // 2, 2) or (self.mirrored and self._n_new % 2 and self.n_envs == 1):
+            return False
+        steps = sum(episode.length for episode in self.memory.episodes[-self._n_new :])
+        return steps >= _STEPS_PER_UPDATE or self._n_new >= _MOST_EPISODES_PER_UPDATE
+
+    def train(self) -> None:
+        """Test the critic on the new episodes, fit it, and climb it."""
+        critic, n_new = self.critic, self._n_new
+        self._n_new = 0
+        if critic.fitted and n_new:
+            self._log_errors(self.memory.episodes[-n_new:])
+        if isinstance(critic, NeuralCritic):
+            critic.set_learning_rate(self._scheduled("critic_learning_rate"))
+        critic.fit(self.memory)
+        states = self._typical_states()
+        if self.normalize_step:
+            # More evidence earns a longer step, as the error of a mean falls with its root.
+            length = self._scheduled("learning_rate") * self._scheduled("delta_std") * max(n_new / 2, 1) ** X["pw"]
+            length *= 1 + X["boost"] / (1 + self.memory.numbers[-1] / 2 / X["n0"])
+            for _ in range(self.actor_steps):
+                self._step(to_numpy(critic.gradient(self.policy.current())), length / self.actor_steps, states)
+        else:
+            for _ in range(self.actor_steps):
+                self.policy.theta.grad = -critic.gradient(self.policy.current())[0]
+                self.policy.optimizer.step()
+        self._perturber.calibrate(states)
+        with th.no_grad():
+            self._record({"predicted_value": float(critic.value(critic.encoding(self.policy.current())))})
+
+    def _step(self, gradient: np.ndarray, length: float, states: np.ndarray) -> None:
+        """Move along the gradient, in the noise's own metric, by ``length`` in the units of ``delta_std``."""
+        shape = self._perturber.shape
+        direction = gradient.astype(np.float64) * shape
+        if not (norm := np.sqrt(np.square(direction).mean())):
+            return
+        direction = (direction * shape / norm).astype(np.float32)
+        if self._perturber.calibrates:
+            direction *= 0.1
+            direction /= max(output_change(self.policy.network, self.policy.snapshot(), direction, states), 1e-6)
+        self.policy.theta.data.add_(th.as_tensor(direction[0], device=self.device) * length)
+
+    def _log_errors(self, episodes: list[Episode]) -> None:
+        returns = [episode.total for episode in episodes]
+        errors = to_numpy(self.critic.value(self.critic.encode(episodes))) - returns
+        self._errors.extend(zip(returns, errors.tolist(), strict=True))
+        self._record({"prediction_error": float(np.abs(errors).mean())})
+
+    def dump_logs(self) -> None:
+        if len(self._errors) > 1:
+            returns, errors = np.array(self._errors).T
+            if returns.var() > 0:
+                self._record({"explained_variance": float(1 - errors.var() / returns.var())})
+        super().dump_logs()
+
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return super()._optimizers() + ([self.critic.optimizer] if isinstance(self.critic, NeuralCritic) else [])
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_perturber", "_errors", "_drawn", "_running", "_order", "memory"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        optimizer = ["critic.optimizer"] if self.critic_type == "neural" else []
+        state_dicts, variables = super()._get_torch_save_params()
+        return [*state_dicts, "critic", *optimizer], variables
+
+    def _export_experience(self) -> dict[str, np.ndarray]:
+        return self.memory.export()
+
+    def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
+        self.memory.restore(arrays)

@@ -1,0 +1,3 @@
+from sb3_pbvf.psvf.psvf import PSVF
+
+__all__ = ["PSVF"]
