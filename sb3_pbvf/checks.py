@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -63,3 +63,15 @@ def check_keys(name: str, given: Iterable[str], known: Iterable[str]) -> None:
             close = difflib.get_close_matches(str(key), known, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."
             raise ValueError(f"Unknown key {key!r} for {name}. {hint}")
+
+
+def check_arrays(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]], remedy: str) -> None:
+    """Require finite numeric arrays of these names and shapes."""
+    for name, shape in shapes.items():
+        if name not in arrays:
+            raise ValueError(f"The data has no `{name}`. {remedy}")
+        if arrays[name].dtype.kind not in "biuf":
+            raise ValueError(f"The data's `{name}` must hold numbers, not {arrays[name].dtype}")
+        if arrays[name].shape != shape:
+            raise ValueError(f"The data's `{name}` has the shape {arrays[name].shape}, not {shape}. {remedy}")
+        check_finite(f"the data's `{name}`", arrays[name])

@@ -13,7 +13,9 @@ FORMAT_VERSION = 1
 
 def check_format(version: int, what: str) -> None:
     if version > FORMAT_VERSION:
-        raise ValueError(f"This {what} has format {version}, newer than this release's {FORMAT_VERSION}: upgrade sb3_pbvf")
+        raise ValueError(
+            f"This {what} has format {version}, newer than this release's {FORMAT_VERSION}: upgrade sb3_pbvf"
+        )
 
 
 @contextmanager

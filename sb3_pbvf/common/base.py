@@ -26,7 +26,7 @@ from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
 from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy, ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
-from sb3_pbvf.policies.policies import ACTION_SPACES
+from sb3_pbvf.policies.policies import ACTION_SPACES, policy_class_for
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ThetaAlgorithm")
 
@@ -63,14 +63,17 @@ class ThetaAlgorithm(BaseAlgorithm):
         arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         device, setup = arguments["device"], arguments.pop("_init_setup_model")
         check_count("stats_window_size", arguments["stats_window_size"])
+        policy = arguments.pop("policy")
         super().__init__(
-            arguments.pop("policy"),
+            MlpPolicy if policy == "auto" else policy,
             arguments.pop("env"),
             policy_kwargs=dict(arguments.pop("policy_kwargs") or {}),
             support_multi_env=True,
             supported_action_spaces=self.action_spaces,
             **{name: arguments.pop(name) for name in _BASE_ARGUMENTS},
         )
+        if policy == "auto" and self.env is not None:
+            self.policy_class = policy_class_for(self.observation_space)
         self.__dict__.update(arguments)
         self._device_is_auto = device == "auto"
         self._format_version = FORMAT_VERSION
@@ -244,9 +247,9 @@ class ThetaAlgorithm(BaseAlgorithm):
         return self
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, progress_remaining: float | None = None) -> Iterator[None]:
         """Around an update: set its learning rate, count it, and undo it if it diverges."""
-        learning_rate = self._scheduled("learning_rate")
+        learning_rate = self._scheduled("learning_rate", progress_remaining)
         update_learning_rate(self.policy.optimizer, learning_rate)
         optimizers = self._optimizers()
         weights = [w.data for optimizer in optimizers for group in optimizer.param_groups for w in group["params"]]

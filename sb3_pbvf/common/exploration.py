@@ -4,7 +4,6 @@ import numpy as np
 
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import Network, Policies
-from sb3_pbvf.policies.normalizer import Moments
 
 
 def output_change(network: Network, policy: Policies, directions: np.ndarray, rows: np.ndarray) -> float:
@@ -28,8 +27,7 @@ class Perturber:
         self.policy, self.network, self.rng = policy, policy.network, rng
         self.shape = self.network.fan_in_scale() if scale_noise else np.ones(self.network.size, np.float32)
         # On standardised observations, fan-in scaling alone calibrates a linear policy.
-        is_linear = len(self.network.shapes) == 1 and self.network.extractor is None
-        self.calibrates = scale_noise and not (is_linear and policy.normalizer.adaptive.all())
+        self.calibrates = scale_noise and not (self.network.is_linear and policy.normalizer.adaptive.all())
         self.sensitivity: float | None = None if self.calibrates else 1.0
 
     def _directions(self, n: int) -> np.ndarray:
@@ -37,13 +35,8 @@ class Perturber:
 
     def begin(self, first_rows: np.ndarray, typical_rows: np.ndarray | None) -> None:
         """Get ready to draw, from the observations after a reset and, if there are any, typical ones."""
-        normalizer = self.policy.normalizer
-        if not normalizer.count:
-            # So that even the first policies read observations with a large offset as small numbers.
-            normalizer.update(Moments.of(first_rows[:1]))
-        if typical_rows is None:
-            typical_rows = first_rows[:1] + normalizer.adaptive * self.rng.standard_normal((16, first_rows.shape[1]))
-        self.calibrate(typical_rows)
+        self.policy.normalizer.prime(first_rows)
+        self.calibrate(self.policy.plausible_rows(16, self.rng) if typical_rows is None else typical_rows)
 
     def calibrate(self, rows: np.ndarray) -> None:
         """Track how far a unit of noise moves the outputs on some typical observations."""

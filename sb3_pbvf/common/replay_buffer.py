@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_pbvf.checks import check_arrays
 from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.policies.network import Network, Policies
 
@@ -106,6 +107,12 @@ class ThetaReplayBuffer:
         ages = (rng.random(n) ** recency * self.size()).astype(np.int64)
         return (self.n_added - 1 - ages) % self.capacity
 
+    def start_rows(self, n: int) -> np.ndarray:
+        """Up to ``n`` states in which episodes began; if the buffer has lost them all, any states."""
+        first = np.flatnonzero(self.arrays["first"][: self.size()])
+        places = first if len(first) else np.arange(self.size())
+        return self.arrays["rows"][places[:: -(-len(places) // n)]]
+
     def transitions(self, places: np.ndarray, n_steps: int, gamma: float) -> Transitions:
         """Each looks up to ``n_steps`` ahead, but never past the end of its episode or of its policy's turn."""
         arrays = self.arrays
@@ -128,7 +135,9 @@ class ThetaReplayBuffer:
         n_bytes = self.size() * self.transition_bytes + len(draws) * self.policy_bytes
         kept = np.arange(len(places))
         if n_bytes > max_bytes:
-            draws = draws[np.linspace(len(draws) - 1, 0, max(int(len(draws) * max_bytes / n_bytes), 1)).astype(int)[::-1]]
+            draws = draws[
+                np.linspace(len(draws) - 1, 0, max(int(len(draws) * max_bytes / n_bytes), 1)).astype(int)[::-1]
+            ]
             kept = np.flatnonzero(np.isin(self.arrays["draws"][places], draws))
             kept = kept[-max(int(max_bytes / self.transition_bytes), 1) :]
         arrays = {name: array[places[kept]] for name, array in self.arrays.items()}
@@ -136,14 +145,26 @@ class ThetaReplayBuffer:
         draws, arrays["draws"] = np.unique(arrays["draws"], return_inverse=True)
         return {**arrays, **Policies.join([self.policies[draw] for draw in draws])._asdict()}
 
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """Replace the content by what ``export`` gave, keeping the newest if it does not fit."""
-        self.reset()
+    def check(self, arrays: dict[str, np.ndarray]) -> None:
+        """Refuse arrays that are not an ``export`` of a buffer like this one."""
+        n, n_draws = (np.shape(arrays.get(name, ()))[:1] for name in ("rewards", "theta"))
+        sizes = {"theta": self.network.size, "mean": self.network.layout.size, "scale": self.network.layout.size}
+        shapes = {name: n + dtype.shape for name, dtype in self.fields.items()}
+        shapes |= {name: (*n_draws, size) for name, size in sizes.items()}
+        check_arrays(arrays, shapes, "It must be a replay buffer saved with the same environment and `policy_kwargs`.")
+        draws, links = arrays["draws"], arrays["links"]
+        if np.any((draws < 0) | (draws >= n_draws[0]) | (links < 0) | (links >= np.arange(len(links), 0, -1))):
+            raise ValueError("The data's `draws` or `links` point outside it")
+
+    def extend(self, arrays: dict[str, np.ndarray]) -> None:
+        """Add what ``export`` gave, keeping the newest if it does not fit."""
         if not arrays:
             return
-        arrays = {name: array[-self.capacity :] if name in self.fields else array for name, array in arrays.items()}
-        self._write(arrays)
-        self._last_use = dict(zip(arrays["draws"].tolist(), range(self.n_added), strict=True))
+        self.forget_running()
+        values = {name: arrays[name][-self.capacity :] for name in self.fields}
+        self._write({**values, "draws": values["draws"] + self.n_draws})
         policies = Policies(*(arrays[field] for field in Policies._fields)).chunks(1)
-        self.policies = {draw: policies[draw].copy() for draw in self._last_use}
-        self.n_draws = len(policies)
+        places = range(self.n_added - len(values["draws"]), self.n_added)
+        for draw, place in dict(zip(values["draws"].tolist(), places, strict=True)).items():
+            self.policies[self.n_draws + draw], self._last_use[self.n_draws + draw] = policies[draw].copy(), place
+        self.n_draws += len(policies)

@@ -15,7 +15,7 @@ class StartOrder(Generic[T]):
     :param patience: Episodes held back at most, after which one that may never end is no longer waited for.
     """
 
-    def __init__(self, first: int = 0, patience: int = 10_000) -> None:
+    def __init__(self, first: int = 0, patience: float = 10_000) -> None:
         self.next, self.patience = first, patience
         self.held: dict[int, T] = {}
 

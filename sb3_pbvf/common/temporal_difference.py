@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -12,20 +12,23 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
 
-from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
-from sb3_pbvf.common.base import ThetaAlgorithm
+from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag, check_keys, check_memory, check_number
 from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.exploration import Perturber
+from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
 from sb3_pbvf.common.replay_buffer import ThetaReplayBuffer, Transitions
+from sb3_pbvf.critics.candidates import Candidates, ThetaCandidates
 from sb3_pbvf.critics.encodings import ProbingEncoding, make_encoding
 from sb3_pbvf.critics.transition_critic import TransitionCritic
+from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
-from sb3_pbvf.policies.normalizer import Moments
+
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="TemporalDifferenceAlgorithm")
 
 _CRITIC_DEFAULTS = {
     "net_arch": [128, 128],
-    "activation_fn": nn.SiLU,
+    "activation_fn": nn.ReLU,
     "layer_norm": True,
     "normalize_targets": True,
     "theta_decay": 3.0,
@@ -33,7 +36,7 @@ _CRITIC_DEFAULTS = {
 _RELABELLED_POLICIES = 16
 # Of the replay buffer, in a checkpoint: enough to keep the critic from forgetting when training goes on.
 _CHECKPOINT_BYTES = 16e6
-X = dict(upd=4, rate=0.02, warm=2.0, rec=1.0)
+X = dict(upd=3, rate=0.02, warm=2.0, rec=1.0)
 
 #: What the paper's PSVF and PAVF have in common.
 PAPER_SETTINGS: dict[str, Any] = {
@@ -63,7 +66,7 @@ PAPER_SETTINGS: dict[str, Any] = {
 }
 
 
-class TemporalDifferenceAlgorithm(ThetaAlgorithm):
+class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     """
     An off-policy actor-critic whose critic reads theta.
 
@@ -90,6 +93,8 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
     """
 
     schedules: ClassVar[tuple[str, ...]] = ("learning_rate", "critic_learning_rate", "delta_std")
+    #: Whether the critic is a Q.
+    reads_actions: ClassVar[bool] = True
     critic_learning_rate: float | Schedule
     scale_noise: bool
     resample_freq: int | None
@@ -191,8 +196,7 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
 
     def _store(self, segment: Segment) -> None:
         self.replay_buffer.add(segment)
-        if self.policy.normalizer.active:
-            self.policy.normalizer.update(Moments.of(segment.rows[:-1]))
+        self.policy.normalizer.observe(segment.rows[:-1])
         if not self.resample_freq and segment.done and len(self.replay_buffer.policies) % 256 == 0:
             self._check_memory()
 
@@ -216,10 +220,10 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
     def _sample_rows(self, n: int) -> np.ndarray:
         return self.replay_buffer.arrays["rows"][self.replay_buffer.pick(n, self.rng)]
 
-    def _sample(self, n: int) -> Transitions:
+    def _sample(self, n: int, rng: np.random.Generator | None = None) -> Transitions:
         """Transitions, as tensors."""
         buffer = self.replay_buffer
-        batch = buffer.transitions(buffer.pick(n, self.rng, X["rec"]), self.n_steps, self.gamma)
+        batch = buffer.transitions(buffer.pick(n, rng or self.rng, X["rec"]), self.n_steps, self.gamma)
         return Transitions(*(th.as_tensor(field, device=self.device) for field in batch))  # type: ignore[arg-type]
 
     def train(self, gradient_steps: int | None = None) -> None:
@@ -237,7 +241,9 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
             self._train_on_fixed_targets(n_batches)
             if n_batches == until_update:
                 with th.no_grad():
-                    th._foreach_lerp_(list(self.critic_target.parameters()), list(self.critic.head.parameters()), self.tau)
+                    th._foreach_lerp_(
+                        list(self.critic_target.parameters()), list(self.critic.head.parameters()), self.tau
+                    )
             n_steps -= n_batches
         self._perturber.calibrate(self._sample_rows(32))
 
@@ -274,7 +280,7 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
             self._n_critic_steps += 1
             if self._n_critic_steps % self.policy_delay == 0:
                 own = Transitions(*(field[k].flatten(0, 1) for field in batch))
-                self._step_policy(self._sample(self.actor_batch_size) if self.actor_batch_size else own)
+                self._step_policy(self._sample(self.actor_batch_size) if self.actor_batch_size else own, self.policy)
         self._record({"critic_loss": loss.item(), "target_value": float(head.to_values(targets.mean()))})
 
     def _fresh_policies(self, batch: Transitions) -> tuple[list[tuple[th.Tensor, Any]], th.Tensor]:
@@ -295,7 +301,9 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
             distinct, index = draws[:, 0].unique(return_inverse=True)
             policies.append((self._encode_stored(distinct.tolist()), index))
         inputs = self.critic.inputs(batch.next_rows, self._chosen(batch.next_outputs))
-        values = [self.critic_target(encodings, own, index) for (encodings, index), own in zip(policies, inputs, strict=True)]
+        values = [
+            self.critic_target(encodings, own, index) for (encodings, index), own in zip(policies, inputs, strict=True)
+        ]
         return policies, th.stack(values)
 
     def _encode_stored(self, draws: list[int]) -> th.Tensor:
@@ -310,17 +318,89 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
                 self._probed = {draw: row for draw, row in self._probed.items() if draw in stored}
         return th.as_tensor(np.array([self._probed[draw] for draw in draws]), device=self.device)
 
-    def _actor_loss(self, batch: Transitions, policy: Any) -> th.Tensor:
-        current, network = policy.current(), policy.network
-        outputs = network.outputs(current, batch.rows[None])
-        loss = -self._objective(batch, outputs, self.critic.encoding(current))
+    def _actor_gradient(self, batch: Transitions, policy: ThetaPolicy) -> th.Tensor:
+        """What the policy ascends: the algorithm's gradient, and a pull away from saturation."""
+        encoding, network = self.critic.encoding, policy.network
+        if isinstance(encoding, ProbingEncoding):
+            # One pass serves both kinds of state.
+            rows = th.cat([batch.rows, encoding.probes])
+            outputs, probed = network.outputs(policy.current(), rows[None]).split([len(batch.rows), self.n_probes], 1)
+            encoded = encoding.summarise(policy.head.behaviour(probed))
+        else:
+            outputs, encoded = (
+                network.outputs(policy.current(), batch.rows[None]),
+                ThetaCandidates(policy).encode(encoding),
+            )
+        objective = self._objective(batch, outputs, encoded)
         if self.saturation_coef and policy.head.saturates:
-            loss = loss + self.saturation_coef * outputs[..., : network.shapes[-1][1]].square().mean()
-        return loss
+            objective = objective - self.saturation_coef * outputs[..., : network.shapes[-1][1]].square().mean()
+        return th.autograd.grad(objective, policy.theta)[0]
 
-    def _step_policy(self, batch: Transitions) -> None:
-        (self.policy.theta.grad,) = th.autograd.grad(self._actor_loss(batch, self.policy), self.policy.theta)
-        self.policy.optimizer.step()
+    def _step_policy(self, batch: Transitions, policy: ThetaPolicy) -> None:
+        policy.theta.grad = -self._actor_gradient(batch, policy)
+        policy.optimizer.step()
+
+    # The critic without an environment.
+
+    def _require_critic(self) -> None:
+        if not self._n_critic_steps or not self.replay_buffer.size():
+            raise ValueError("The critic has not been trained: call `learn` or `learn_offline` first")
+
+    @th.no_grad()
+    def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, None]:
+        self._require_critic()
+        if action is not None and (obs is None or not self.reads_actions):
+            raise ValueError("`action` needs `obs`, and a critic Q(s, a, θ): PAVF's or StochasticPAVF's")
+        own_rows, is_batch = (self.replay_buffer.start_rows(64), False) if obs is None else self.policy.rows_of(obs)
+        check_finite("`obs`", own_rows)
+        rows, head, values = th.as_tensor(own_rows, device=self.device), self.policy.head, []
+        if action is not None:
+            if np.size(action) != len(rows) * head.action_size:
+                raise ValueError(f"`action` must hold one action for each of the {len(rows)} observations")
+            given = head.features(th.as_tensor(head.from_env(np.asarray(action)), device=self.device))
+        for candidate in candidates:
+            encodings = candidate.encode(self.critic.encoding)
+            behaviours = candidate.behaviour(rows)
+            for encoding, behaviour in zip(encodings, behaviours, strict=True):
+                weights, actions = self._first_actions(behaviour) if action is None else (1.0, given[None])
+                each = self.critic(rows.expand(len(actions), -1, -1), actions, encoding[None])
+                values.append(self.critic.head.to_values((weights * each).sum(0)))
+        return th.stack(values) if is_batch else th.stack(values).mean(1), None
+
+    def _first_actions(self, behaviour: th.Tensor) -> tuple[Any, th.Tensor]:
+        """Weights and critic inputs (choices, states, features) that average to the value of behaving so."""
+        return 1.0, behaviour[None, :, : self._action_size()]
+
+    def _teach(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
+        self._require_critic()
+        # A linear policy must move each of its few weights much further than a wide one.
+        learning_rate, n_steps = 0.2 / (student.network.shapes[-1][0] + 1), n_steps or 500
+        for step in range(n_steps):
+            update_learning_rate(student.optimizer, learning_rate * (1 - step / n_steps))
+            self._step_policy(self._sample(self.batch_size, rng), student)
+
+    def learn_offline(self: SelfAlgorithm, data: Any = None, n_steps: int | None = None) -> SelfAlgorithm:
+        """
+        Add a saved replay buffer to the model's, and train on both. No environment step is taken.
+
+        :param data: The path given to ``save_replay_buffer``, by PSVF or a PAVF with the same policy architecture.
+        :param n_steps: Steps of the critic; by default, as many as collecting the data would have brought.
+        """
+        check_count("n_steps", n_steps, optional=True)
+        buffer = self.replay_buffer
+        if data is not None:
+            arrays = data if isinstance(data, dict) else read_arrays(data)
+            buffer.check(arrays)
+            if (needed := buffer.size() + len(arrays["rewards"])) > buffer.capacity:
+                raise ValueError(f"The data does not fit in the buffer: raise `buffer_size` to {needed}")
+            buffer.extend(arrays)
+            self.policy.normalizer.observe(arrays["rows"])
+        if not buffer.size():
+            raise ValueError("There is no data to learn from")
+        self._perturber.calibrate(self._sample_rows(64))
+        with self._guarded(progress_remaining=1.0):
+            self.train(n_steps or math.ceil(buffer.size() / X["upd"]))
+        return self
 
     # Checkpoints.
 
@@ -338,5 +418,12 @@ class TemporalDifferenceAlgorithm(ThetaAlgorithm):
         return self.replay_buffer.export(_CHECKPOINT_BYTES)
 
     def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
-        self.replay_buffer.restore(arrays)
+        self.replay_buffer.reset()
+        self.replay_buffer.extend(arrays)
         self._probed.clear()
+
+    def _export_buffer(self) -> dict[str, np.ndarray]:
+        return self.replay_buffer.export()
+
+    def _check_buffer(self, arrays: dict[str, np.ndarray]) -> None:
+        self.replay_buffer.check(arrays)

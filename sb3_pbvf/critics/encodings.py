@@ -7,9 +7,6 @@ from torch import nn
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import Policies
 
-# Activations held at once while many policies are probed.
-_CHUNK_VALUES = 2_000_000
-
 
 class FlatEncoding(nn.Module):
     """Theta itself, re-expressed under the current observation statistics."""
@@ -27,18 +24,22 @@ class FlatEncoding(nn.Module):
 
 
 class ProbingEncoding(nn.Module):
-    """What a policy does in a set of visited states. Its size does not depend on the policy's."""
+    """
+    What a policy does in a set of visited states. Its size does not depend on the policy's.
+
+    :param exact: Describe a deterministic choice by its outcome, and not by its logits' softmax. Policies that act
+        alike then look alike, whatever their architecture; but nearby policies are harder to tell apart.
+    """
 
     probes: th.Tensor
     chosen: th.Tensor
 
-    def __init__(self, policy: ThetaPolicy, n_probes: int) -> None:
+    def __init__(self, policy: ThetaPolicy, n_probes: int, exact: bool = False) -> None:
         super().__init__()
-        self.network, layout = policy.network, policy.layout
+        self.network, self.exact, layout = policy.network, exact, policy.layout
         self.size = n_probes * policy.head.behaviour_size
         self.register_buffer("probes", th.from_numpy(np.zeros((n_probes, layout.size), layout.dtype)))
         self.register_buffer("chosen", th.tensor(False))
-        self.chunk = max(_CHUNK_VALUES // (n_probes * max(layout.size, *map(max, self.network.shapes))), 1)
 
     def choose(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         """Take the probing states from ``rows``."""
@@ -47,13 +48,15 @@ class ProbingEncoding(nn.Module):
         self.chosen.fill_(True)
 
     def forward(self, policies: Policies) -> th.Tensor:
-        if len(policies.theta) > self.chunk:
-            return th.cat([self(piece) for piece in policies.chunks(self.chunk)])
-        return self.network.head.behaviour(self.network.outputs(policies, self.probes[None])).flatten(1)
+        return self.summarise(self.network.behaviour(policies, self.probes))
+
+    def summarise(self, behaviour: th.Tensor) -> th.Tensor:
+        """The encodings of policies that behave so (policies, probes, features)."""
+        return (self.network.head.sharpen(behaviour) if self.exact else behaviour).flatten(1)
 
 
 Encoding = FlatEncoding | ProbingEncoding
 
 
-def make_encoding(name: str, policy: ThetaPolicy, n_probes: int) -> Encoding:
-    return (FlatEncoding(policy) if name == "flat" else ProbingEncoding(policy, n_probes)).to(policy.device)
+def make_encoding(name: str, policy: ThetaPolicy, n_probes: int, exact: bool = False) -> Encoding:
+    return (FlatEncoding(policy) if name == "flat" else ProbingEncoding(policy, n_probes, exact)).to(policy.device)

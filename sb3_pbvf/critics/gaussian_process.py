@@ -1,13 +1,9 @@
 """Gaussian-process regression with a Matérn 3/2 kernel."""
 
+import functools
 import math
 
 import torch as th
-
-
-def squared_distances(a: th.Tensor, b: th.Tensor) -> th.Tensor:
-    """(len(a), len(b)). Centre the points first, or single precision loses the small distances."""
-    return th.addmm(a.square().sum(1, keepdim=True) + b.square().sum(1), a, b.T, alpha=-2).clamp_min_(0)
 
 
 def _radii(squared: th.Tensor, length_scale: float) -> th.Tensor:
@@ -24,17 +20,21 @@ class GaussianProcess:
     """
     The posterior given ``targets`` (points, outputs) at ``points`` (points, features).
 
-    Each output's prior has the targets' mean and variance.
+    Each output's prior has the targets' mean, and the variance that makes them most likely.
 
-    :param noise: Variance of the noise in the targets, as a share of theirs.
+    :param noise: Variance of the noise in the targets, as a share of the prior's.
+    :param squared: The points' squared distances, if they are known.
     """
 
-    def __init__(self, points: th.Tensor, targets: th.Tensor, length_scale: float, noise: float) -> None:
-        self.origin, self.length_scale = points[-1], length_scale
+    def __init__(
+        self, points: th.Tensor, targets: th.Tensor, length_scale: float, noise: float, squared: th.Tensor | None = None
+    ) -> None:
+        self.origin, self.length_scale, self.noise = points[-1], length_scale, noise
         self.points = points - self.origin
         self.norms = self.points.square().sum(1)
-        self.prior_mean, self.prior_std = targets.mean(0), targets.std(0, correction=0)
-        covariance = matern(squared_distances(self.points, self.points).fill_diagonal_(0), length_scale)
+        self.prior_mean = targets.mean(0)
+        squared = self._squared(self.points).fill_diagonal_(0) if squared is None else squared
+        covariance = matern(squared, length_scale)
         covariance.diagonal().add_(noise)
         self.cholesky, failed = th.linalg.cholesky_ex(covariance)
         if failed:
@@ -42,7 +42,17 @@ class GaussianProcess:
             exact = th.cdist(points.double(), points.double(), compute_mode="donot_use_mm_for_euclid_dist").square()
             covariance = matern(exact, length_scale) + noise * th.eye(len(points), device=points.device)
             self.cholesky = th.linalg.cholesky_ex(covariance)[0].to(points.dtype)
-        self.weights = th.cholesky_solve((targets - self.prior_mean).to(points.dtype), self.cholesky)
+        self.residuals = (targets - self.prior_mean).to(points.dtype)
+        self.weights = th.cholesky_solve(self.residuals, self.cholesky)
+
+    @property
+    def prior_std(self) -> th.Tensor:
+        return (self.residuals * self.weights).mean(0).clamp_min(0).sqrt()
+
+    def log_likelihood(self) -> float:
+        """Of the first output, up to a constant, at the prior variance that makes it highest."""
+        fit = float(self.residuals[:, 0] @ self.weights[:, 0])
+        return -len(self.points) / 2 * math.log(max(fit, 1e-30)) - float(self.cholesky.diagonal().log().sum())
 
     def _squared(self, offsets: th.Tensor) -> th.Tensor:
         own = offsets.square().sum(1, keepdim=True)
@@ -63,3 +73,21 @@ class GaussianProcess:
         offsets = queries - self.origin
         pulls = th.exp(-_radii(self._squared(offsets), self.length_scale)) * self.weights[:, 0]
         return (pulls @ self.points - pulls.sum(1, keepdim=True) * offsets) * (3 / self.length_scale**2)
+
+
+def most_likely_process(points: th.Tensor, targets: th.Tensor) -> GaussianProcess:
+    """The process whose length scale and noise maximise the marginal likelihood, by a search on a grid of doublings."""
+    centred = points - points.median(0).values
+    squared = th.cdist(centred, centred).square().fill_diagonal_(0)
+    typical = max(float(squared.median().sqrt()), float(squared.mean().sqrt()) * 1e-3, 1e-6)
+
+    def make(cell: tuple[int, int]) -> GaussianProcess:
+        return GaussianProcess(points, targets, typical * 2.0 ** cell[0], 4.0 ** cell[1], squared)
+
+    likelihood = functools.cache(lambda cell: make(cell).log_likelihood())
+    best, previous = (0, -2), None
+    while best != previous:
+        previous = best
+        around = [(best[0] + i, best[1] + j) for i, j in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1))]
+        best = max((cell for cell in around if -6 <= cell[0] <= 3 and -6 <= cell[1] <= 1), key=likelihood)
+    return make(best)

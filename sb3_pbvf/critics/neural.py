@@ -66,7 +66,9 @@ class ValueNetwork(nn.Module):
         ]
         return th.optim.AdamW(groups, learning_rate, fused=True)
 
-    def forward(self, encodings: th.Tensor, local: th.Tensor | None = None, index: th.Tensor | None = None) -> th.Tensor:
+    def forward(
+        self, encodings: th.Tensor, local: th.Tensor | None = None, index: th.Tensor | None = None
+    ) -> th.Tensor:
         """
         Standardised values (groups, rows, outputs), or (groups, outputs) without ``local``.
 

@@ -11,7 +11,6 @@ from sb3_pbvf.common.base import with_overrides
 from sb3_pbvf.common.replay_buffer import Transitions
 from sb3_pbvf.common.temporal_difference import PAPER_SETTINGS, TemporalDifferenceAlgorithm
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.arrays import to_numpy
 
 
 class PAVF(TemporalDifferenceAlgorithm):
@@ -36,13 +35,13 @@ class PAVF(TemporalDifferenceAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
-        critic_learning_rate: float | Schedule = 1e-3,
-        delta_std: float | Schedule = 0.5,
+        learning_rate: float | Schedule = 2e-3,
+        critic_learning_rate: float | Schedule = 2e-3,
+        delta_std: float | Schedule = 0.3,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         theta_gradient: bool = True,
-        relabel_std: float | None = 0.3,
+        relabel_std: float | None = 0.2,
         action_std: float = 0.1,
         encoding: str = "probing",
         n_probes: int = 32,
@@ -52,11 +51,11 @@ class PAVF(TemporalDifferenceAlgorithm):
         actor_batch_size: int | None = None,
         train_freq: int = 50,
         gradient_steps: int | None = None,
-        policy_delay: int = 1,
-        gamma: float = 0.99,
-        n_steps: int = 3,
-        tau: float = 0.2,
-        target_update_interval: int = 12,
+        policy_delay: int = 2,
+        gamma: float = 0.98,
+        n_steps: int = 1,
+        tau: float = 0.3,
+        target_update_interval: int = 17,
         saturation_coef: float = 3e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_pbvf.checks import check_flag, check_number
 from sb3_pbvf.common.replay_buffer import Transitions
-from sb3_pbvf.common.temporal_difference import PAPER_SETTINGS, TemporalDifferenceAlgorithm
+from sb3_pbvf.common.temporal_difference import TemporalDifferenceAlgorithm
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 
@@ -34,13 +34,13 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
-        critic_learning_rate: float | Schedule = 1e-3,
-        delta_std: float | Schedule = 0.5,
+        learning_rate: float | Schedule = 2e-3,
+        critic_learning_rate: float | Schedule = 2e-3,
+        delta_std: float | Schedule = 0.3,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         theta_gradient: bool = True,
-        relabel_std: float | None = 0.3,
+        relabel_std: float | None = 0.2,
         max_ratio: float | None = 10.0,
         encoding: str = "probing",
         n_probes: int = 32,
@@ -50,11 +50,11 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         actor_batch_size: int | None = None,
         train_freq: int = 50,
         gradient_steps: int | None = None,
-        policy_delay: int = 1,
-        gamma: float = 0.99,
-        n_steps: int = 3,
-        tau: float = 0.2,
-        target_update_interval: int = 12,
+        policy_delay: int = 2,
+        gamma: float = 0.98,
+        n_steps: int = 1,
+        tau: float = 0.3,
+        target_update_interval: int = 17,
         saturation_coef: float = 3e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
@@ -90,6 +90,10 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
     def _chosen(self, outputs: th.Tensor) -> th.Tensor:
         head = self.policy.head
         return head.features(th.as_tensor(head.sample(to_numpy(outputs), self.rng), device=outputs.device))
+
+    def _first_actions(self, behaviour: th.Tensor) -> tuple[Any, th.Tensor]:
+        # A fixed sample, so that an estimate is the same each time it is asked for.
+        return 1 / 64, self.policy.head.sample_features(behaviour, 64, np.random.default_rng(0))
 
     def _objective(self, batch: Transitions, outputs: th.Tensor, encoding: th.Tensor) -> th.Tensor:
         """A surrogate: the weight and the advantage are constants, and the gradient flows through log π and Q."""

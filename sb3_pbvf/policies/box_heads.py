@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import distributions
 
 from sb3_pbvf.policies.arrays import Array, clip, like, namespace
-from sb3_pbvf.policies.heads import ActionHead
+from sb3_pbvf.policies.heads import ActionHead, strata
 
 # Keeps likelihoods and their gradients finite, wherever an update or a perturbation takes a deviation.
 LOG_STD_RANGE = np.array(-7, np.float32), np.array(3, np.float32)
@@ -69,6 +69,10 @@ class BoxHead(ActionHead):
             return self._mean(outputs) if self.squash else self.features(outputs)
         distribution = self.distribution(outputs)
         return th.cat([self.features(distribution.mean), distribution.stddev], -1)
+
+    def sample_features(self, behaviour: th.Tensor, n: int, rng: np.random.Generator) -> th.Tensor:
+        mean, std = behaviour.chunk(2, -1)
+        return self.features(mean + std * th.special.ndtri(strata(n, self.action_size, rng)).to(mean.device))
 
 
 class GaussianHead(BoxHead):

@@ -11,6 +11,11 @@ from torch import distributions, nn
 from sb3_pbvf.policies.arrays import Array, like
 
 
+def strata(n: int, size: int, rng: np.random.Generator) -> th.Tensor:
+    """A Latin hypercube (n, 1, size) in the unit cube."""
+    return th.as_tensor(rng.permuted(np.tile((np.arange(n) + 0.5) / n, (size, 1)), axis=1).T[:, None], dtype=th.float32)
+
+
 class ActionHead(nn.Module, ABC):
     """
     Maps outputs (..., outputs) to actions (..., action_size).
@@ -56,6 +61,14 @@ class ActionHead(nn.Module, ABC):
     @abstractmethod
     def behaviour(self, outputs: th.Tensor) -> th.Tensor:
         """A differentiable summary of what the policy does: mean features, then any standard deviations."""
+
+    @abstractmethod
+    def sample_features(self, behaviour: th.Tensor, n: int, rng: np.random.Generator) -> th.Tensor:
+        """Features (n, states, features) of actions spread evenly over a stochastic behaviour (states, features)."""
+
+    def sharpen(self, behaviour: th.Tensor) -> th.Tensor:
+        """``behaviour`` with any smoothing undone, but with the smooth one's gradient."""
+        return behaviour
 
 
 class SoftmaxHead(ActionHead):
@@ -112,3 +125,12 @@ class SoftmaxHead(ActionHead):
 
     def behaviour(self, outputs: th.Tensor) -> th.Tensor:
         return self._logits(outputs * self.inverse_temperature).softmax(-1).flatten(-2)
+
+    def sharpen(self, behaviour: th.Tensor) -> th.Tensor:
+        if self.stochastic:
+            return behaviour
+        return self.features(self.mode(behaviour)) + (behaviour - behaviour.detach())
+
+    def sample_features(self, behaviour: th.Tensor, n: int, rng: np.random.Generator) -> th.Tensor:
+        bounds = behaviour.unflatten(-1, (self.action_size, self.n_choices)).cumsum(-1)[..., :-1]
+        return self.features((strata(n, self.action_size, rng).to(bounds.device)[..., None] > bounds).sum(-1))

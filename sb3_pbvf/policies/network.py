@@ -13,6 +13,8 @@ from sb3_pbvf.policies.heads import ActionHead
 from sb3_pbvf.policies.observations import ObservationLayout
 
 _NUMPY_ACTIVATIONS: dict[type, Callable] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, 0)}
+# Activations held at once while many policies are probed.
+_CHUNK_VALUES = 2_000_000
 
 
 class Policies(NamedTuple):
@@ -84,6 +86,10 @@ class Network:
         self.size, self.n_outputs = sum(self.sizes), self.shapes[-1][1] + self.sizes[-1]
         self.slices = [slice(*ends) for ends in pairwise(np.cumsum([0, *self.sizes]).tolist())]
 
+    @property
+    def is_linear(self) -> bool:
+        return len(self.shapes) == 1 and self.extractor is None
+
     def initial_theta(self, rng: np.random.Generator) -> np.ndarray:
         """Random hidden layers, and a last layer of zeros so that no action is preferred."""
         theta = np.zeros((1, self.size), np.float32)
@@ -108,7 +114,9 @@ class Network:
 
     def views(self, theta: Array) -> Views:
         # One split has a cheaper backward pass than many slices.
-        parts = [theta[:, part] for part in self.slices] if isinstance(theta, np.ndarray) else theta.split(self.sizes, 1)
+        parts = (
+            [theta[:, part] for part in self.slices] if isinstance(theta, np.ndarray) else theta.split(self.sizes, 1)
+        )
         layers = [
             (parts[2 * k + 1].reshape(-1, i, o), parts[2 * k + 2].reshape(-1, 1, o))
             for k, (i, o) in enumerate(self.shapes)
@@ -118,6 +126,18 @@ class Network:
     def outputs(self, policies: Policies, rows: Array) -> Array:
         """Outputs (policies, states, outputs) on rows (policies or 1, states, row size)."""
         return self.run(self.views(policies.theta), policies.mean[:, None], policies.scale[:, None], rows)
+
+    def behaviour(self, policies: Policies, rows: th.Tensor) -> th.Tensor:
+        """What the policies do on rows (states, row size): (policies, states, features)."""
+        chunk = max(_CHUNK_VALUES // (len(rows) * max(self.layout.size, *map(max, self.shapes))), 1)
+        if len(policies.theta) > chunk:
+            return th.cat([self.behaviour(piece, rows) for piece in policies.chunks(chunk)])
+        return self.head.behaviour(self.outputs(policies, rows[None]))
+
+    def matches(self, other: "Network") -> bool:
+        """Whether a theta means the same to both."""
+        layouts = [(n.shapes, n.sizes, n.extractor_shapes, type(n.activation), type(n.head)) for n in (self, other)]
+        return layouts[0] == layouts[1]
 
     def run(self, views: Views, mean: Array, scale: Array, rows: Array) -> Array:
         """``outputs``, for callers that keep the views between calls."""

@@ -41,6 +41,7 @@ class Normalizer(nn.Module):
     mean: th.Tensor
     squares: th.Tensor
     scale: th.Tensor
+    frozen: th.Tensor
 
     def __init__(self, layout: ObservationLayout, enabled: bool) -> None:
         super().__init__()
@@ -51,9 +52,23 @@ class Normalizer(nn.Module):
         self.register_buffer("mean", th.zeros(layout.size, dtype=th.float64))
         self.register_buffer("squares", th.zeros(layout.size, dtype=th.float64))
         self.register_buffer("scale", th.tensor(layout.initial_scale))
+        self.register_buffer("frozen", th.tensor(False))
+
+    def freeze(self) -> None:
+        """Keep the statistics as they are for good, so that weights made for them keep their meaning."""
+        self.frozen.fill_(True)
+
+    def observe(self, rows: np.ndarray) -> None:
+        if self.active:
+            self.update(Moments.of(rows))
+
+    def prime(self, rows: np.ndarray) -> None:
+        """Centre on the first observation, so that even the first policies read a large offset as a small number."""
+        if not self.count:
+            self.observe(rows[:1])
 
     def update(self, moments: Moments) -> None:
-        if not self.active:
+        if not self.active or self.frozen:
             return
         n, mean, squares = Moments(float(self.count), to_numpy(self.mean), to_numpy(self.squares)).merge(moments)
         std = np.sqrt(squares / n)

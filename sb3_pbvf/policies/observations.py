@@ -32,6 +32,7 @@ class _Part:
                 "or a Dict of these"
             )
         self.categories = Categories(space) if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)) else None
+        self.space = space
         self.shape = (len(self.categories.values),) if self.categories else space.shape
         self.width = int(np.prod(self.shape))
         self.n_values = int(np.prod(space.shape))
@@ -44,6 +45,10 @@ class _Part:
     def flatten(self, obs: Array) -> Array:
         obs = obs.reshape(-1, self.n_values)
         return self.categories(obs) if self.categories else obs
+
+    def unflatten(self, rows: np.ndarray) -> np.ndarray:
+        values = self.categories.values[rows.nonzero()[1]] if self.categories else rows
+        return values.reshape(len(rows), *self.space.shape).astype(self.space.dtype)
 
 
 class ObservationLayout:
@@ -71,6 +76,12 @@ class ObservationLayout:
     def flatten_one(self, obs: Any) -> np.ndarray:
         """The row of one observation that may hold plain Python numbers."""
         return self.flatten({key: np.asarray(obs[key]) for key in obs} if self.is_dict else np.asarray(obs))[0]
+
+    def unflatten(self, rows: np.ndarray) -> Any:
+        """The batch of observations that these rows came from."""
+        pieces = zip(self.parts.items(), np.split(rows, np.cumsum(self.widths)[:-1], axis=1), strict=True)
+        named = {key: part.unflatten(piece) for (key, part), piece in pieces}
+        return named if self.is_dict else named[""]
 
     def split(self, rows: th.Tensor) -> Any:
         """What SB3's ``preprocess_obs`` would hand to a feature extractor."""

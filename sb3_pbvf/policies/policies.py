@@ -1,5 +1,6 @@
 """The SB3 policy classes. Each holds all its weights in one flat parameter, ``theta``."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import maybe_transpose
+from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
@@ -98,7 +99,8 @@ class ThetaPolicy(BasePolicy):
         if extractor:
             # Registered to be saved and to follow the device; only theta is trained.
             self.extractor_template = extractor.requires_grad_(False)
-        self.optimizer = optimizer_class([self.theta], lr=float(lr_schedule(1)), **self.optimizer_kwargs)  # type: ignore[call-arg]
+        fast = {"fused": True} if optimizer_class is th.optim.Adam and not self.optimizer_kwargs else {}
+        self.optimizer = optimizer_class([self.theta], lr=float(lr_schedule(1)), **self.optimizer_kwargs, **fast)  # type: ignore[call-arg]
 
     def _make_head(
         self, stochastic: bool, distribution: str | None, log_std: float, n_components: int, inverse_temperature: float
@@ -133,7 +135,9 @@ class ThetaPolicy(BasePolicy):
 
     def load_from_vector(self, vector: np.ndarray) -> None:
         if np.shape(vector) != self.theta.shape:
-            raise ValueError(f"This policy has {len(self.theta)} parameters, but the vector's shape is {np.shape(vector)}")
+            raise ValueError(
+                f"This policy has {len(self.theta)} parameters, but the vector's shape is {np.shape(vector)}"
+            )
         self.theta.data.copy_(th.as_tensor(vector))
 
     def save(self, path: str) -> None:
@@ -148,6 +152,31 @@ class ThetaPolicy(BasePolicy):
     def snapshot(self) -> Policies:
         """A NumPy copy of this policy, which later training leaves alone."""
         return Policies(*(to_numpy(field).copy() for field in self.current()))
+
+    def plausible_rows(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Stand-ins for visited states: Gaussian around the statistics, and otherwise drawn from the space."""
+        _, mean, scale = self.snapshot()
+        rows = mean + rng.standard_normal((n, self.layout.size)) / scale
+        if not self.layout.adaptive.all():
+            space = copy.deepcopy(self.observation_space)
+            space.seed(int(rng.integers(2**31)))
+            rows = np.where(self.layout.adaptive, rows, [self.layout.flatten_one(space.sample()) for _ in range(n)])
+        return rows
+
+    def acts_like(self, other: "ThetaPolicy") -> bool:
+        """Whether both read the same rows, and their outputs stand for the same actions."""
+        kinds = [
+            (
+                type(p.head),
+                p.head.stochastic,
+                p.network.n_outputs,
+                p.squash_output,
+                p.normalizer.active,
+                p.normalize_images,
+            )
+            for p in (self, other)
+        ]
+        return kinds[0] == kinds[1]
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         """Actions, in the environment's units, for a batch of raw observations."""
@@ -216,3 +245,12 @@ class MultiInputPolicy(ThetaPolicy):
 
     default_extractor = CombinedExtractor
     default_extractor_kwargs: ClassVar[dict[str, Any]] = {"cnn_output_dim": 64}
+
+
+def policy_class_for(space: spaces.Space) -> type[ThetaPolicy]:
+    """The policy named ``"auto"``. Images too small for ``NatureCNN`` are flattened like any other observation."""
+    parts = list(space.values()) if isinstance(space, spaces.Dict) else [space]
+    sides = [min(part.shape[1:]) for part in parts if is_image_space(part)]
+    if not sides or min(sides) < 36:
+        return MlpPolicy
+    return MultiInputPolicy if isinstance(space, spaces.Dict) else CnnPolicy

@@ -145,5 +145,8 @@ class NeuralCritic(EpisodeCritic):
     def value(self, encodings: th.Tensor) -> th.Tensor:
         return self.head.to_values(self.head(encodings))[:, -1]
 
+    def score(self, encodings: th.Tensor) -> th.Tensor:
+        return self.head(encodings)[:, 0]
+
     def slope(self, encodings: th.Tensor) -> th.Tensor:
-        return th.autograd.grad(self.head(encodings.requires_grad_())[:, 0].sum(), encodings)[0]
+        return th.autograd.grad(self.score(encodings.requires_grad_()).sum(), encodings)[0]

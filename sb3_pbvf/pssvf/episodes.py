@@ -1,14 +1,20 @@
 """What PSSVF keeps of its episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch as th
 
+from sb3_pbvf.checks import check_arrays, check_keys
+from sb3_pbvf.critics.candidates import as_thetas
+from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import Policies
 
 STATES_PER_EPISODE = 8
+# The saved arrays' names for an episode's numbers.
+_SCALARS = {"returns": "total", "durations": "duration", "lengths": "length"}
 
 
 @dataclass(eq=False)
@@ -70,18 +76,19 @@ class EpisodeMemory:
         if not self.episodes:
             return {}
         arrays = Policies.join([episode.policy for episode in self.episodes])._asdict()
-        for field in "states", "total", "duration", "length":
-            arrays[field] = np.array([getattr(episode, field) for episode in self.episodes])
-        return {**arrays, "number": np.array(self.numbers)}
+        for name, field in {"states": "states", **_SCALARS}.items():
+            arrays[name] = np.array([getattr(episode, field) for episode in self.episodes])
+        return {**arrays, "numbers": np.array(self.numbers)}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self.episodes, self.numbers = [], []
-        if arrays:
-            for i, policy in enumerate(Policies(*(arrays[field] for field in Policies._fields)).chunks(1)):
-                scalars = (arrays[field][i].item() for field in ("total", "duration", "length"))
-                self.episodes.append(Episode(policy.copy(), arrays["states"][i].copy(), *scalars))
-            self.numbers = arrays["number"].tolist()
-            self._thin()
+        self.episodes, self.numbers = (episodes_of(arrays), arrays["numbers"].tolist()) if arrays else ([], [])
+        self._thin()
+
+
+def episodes_of(arrays: dict[str, np.ndarray]) -> list[Episode]:
+    policies = Policies(*(arrays[field] for field in Policies._fields)).chunks(1)
+    columns = zip(policies, arrays["states"], *(arrays[name].tolist() for name in _SCALARS), strict=True)
+    return [Episode(policy.copy(), states.copy(), *scalars) for policy, states, *scalars in columns]
 
 
 def policies_of(episodes: Sequence[Episode], device: th.device) -> Policies:
@@ -97,3 +104,29 @@ def returns_of(episodes: Sequence[Episode], alive_bonus_offset: float) -> np.nda
     totals = np.array([episode.total for episode in episodes])
     durations = np.array([episode.duration for episode in episodes]) if alive_bonus_offset else 0.0
     return np.stack([totals + alive_bonus_offset * durations, totals], 1)
+
+
+def complete_data(data: Any, policy: ThetaPolicy) -> dict[str, np.ndarray]:
+    """A user's ``(theta, returns)`` or dict of arrays, checked, in the form that ``EpisodeMemory.restore`` takes."""
+    if isinstance(data, (tuple, list)) and len(data) == 2:
+        data = {"theta": data[0], "returns": data[1]}
+    if not isinstance(data, Mapping) or "theta" not in data or "returns" not in data:
+        raise ValueError("The data must be (theta, returns), a dict with these keys, or a file that PSSVF saved")
+    check_keys("the data", data, [*Policies._fields, *_SCALARS, "states", "numbers"])
+    theta, current, layout = as_thetas("theta", data["theta"], policy.network.size), policy.snapshot(), policy.layout
+    n, rng = len(theta), np.random.default_rng(0)
+    defaults = {
+        "mean": current.mean.repeat(n, 0),
+        "scale": current.scale.repeat(n, 0),
+        "states": policy.plausible_rows(64, rng)[rng.integers(64, size=(n, STATES_PER_EPISODE))].astype(layout.dtype),
+        "durations": np.zeros(n),
+        "lengths": np.zeros(n, int),
+        "numbers": np.arange(n),
+    }
+    arrays = {**defaults, **{name: np.asarray(values) for name, values in data.items()}, "theta": theta}
+    shapes = {name: default.shape for name, default in defaults.items()} | {"returns": (n,)}
+    shapes["states"] = (n, max((1, *arrays["states"].shape[1:2])), layout.size)
+    check_arrays(arrays, shapes, f"It needs one entry for each of the {n} thetas, from this model's environment.")
+    picks = np.linspace(0, arrays["states"].shape[1] - 1, STATES_PER_EPISODE).round().astype(int)
+    arrays["states"] = arrays["states"][:, picks]
+    return arrays | {name: arrays[name].astype(defaults[name].dtype) for name in ("mean", "scale", "states")}

@@ -1,26 +1,41 @@
 """PSSVF: policy search through a critic V(θ) of whole episodes."""
 
 import math
+import os
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
 from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
-from sb3_pbvf.common.base import ThetaAlgorithm, with_overrides
+from sb3_pbvf.common.base import with_overrides
 from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.exploration import Perturber, output_change
+from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
 from sb3_pbvf.common.start_order import StartOrder
+from sb3_pbvf.critics.candidates import Candidates, ThetaCandidates
 from sb3_pbvf.critics.encodings import make_encoding
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
-from sb3_pbvf.policies.normalizer import Moments
+from sb3_pbvf.pssvf.ascent import climb
 from sb3_pbvf.pssvf.critics import EpisodeCritic, GaussianProcessCritic, NeuralCritic
-from sb3_pbvf.pssvf.episodes import STATES_PER_EPISODE, Episode, EpisodeMemory, states_of
+from sb3_pbvf.pssvf.episodes import (
+    STATES_PER_EPISODE,
+    Episode,
+    EpisodeMemory,
+    complete_data,
+    episodes_of,
+    policies_of,
+    states_of,
+)
+from sb3_pbvf.pssvf.history import HistoryCritic
+from sb3_pbvf.pssvf.workers import EpisodeWorkers, RemoteCollector
 
 _NEURAL_DEFAULTS = {
     "net_arch": [64, 64],
@@ -32,10 +47,11 @@ _NEURAL_DEFAULTS = {
 _PROCESS_DEFAULTS = {"length_scale": 4.0, "noise": 0.05}
 # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
 _STEPS_PER_UPDATE, _MOST_EPISODES_PER_UPDATE = 200, 16
-X = dict(boost=0.0, n0=30, pw=0.5)
+_N_STARTS = 8
+X = dict(hp=4, exact=True, sc=0.3, boost=0.0, n0=30, pw=0.5)
 
 
-class PSSVF(ThetaAlgorithm):
+class PSSVF(ParameterBasedAlgorithm):
     """
     The parameter-based start-state value function of Faccio, Kirsch and Schmidhuber (2021).
 
@@ -51,7 +67,8 @@ class PSSVF(ThetaAlgorithm):
     :param n_episodes: Episodes per update. By default a pair, or more if they are short or run in parallel.
     :param actor_steps: Ascent steps per update.
     :param critic_type: ``"gp"`` for a Gaussian process, or ``"neural"``.
-    :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states.
+    :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states. By
+        default, flat while training a linear policy, and probing for all else.
     :param n_probes: Number of probing states.
     :param window: Recent episodes on which the Gaussian process is fitted.
     :param buffer_size: Episodes kept: the window, and an even spread of older ones. By default 1,024, or fewer, down
@@ -73,7 +90,7 @@ class PSSVF(ThetaAlgorithm):
     n_episodes: int | None
     actor_steps: int
     critic_type: str
-    encoding: str
+    encoding: str | None
     n_probes: int
     window: int
     buffer_size: int | None
@@ -95,7 +112,7 @@ class PSSVF(ThetaAlgorithm):
         n_episodes: int | None = None,
         actor_steps: int = 2,
         critic_type: str = "gp",
-        encoding: str = "flat",
+        encoding: str | None = None,
         n_probes: int = 64,
         window: int = 256,
         buffer_size: int | None = None,
@@ -140,7 +157,7 @@ class PSSVF(ThetaAlgorithm):
 
     def _check_arguments(self) -> None:
         check_choice("critic_type", self.critic_type, ("gp", "neural"))
-        check_choice("encoding", self.encoding, ("flat", "probing"))
+        check_choice("encoding", self.encoding, (None, "flat", "probing"))
         for name in "scale_noise", "mirrored", "normalize_step":
             check_flag(name, getattr(self, name))
         for name in "actor_steps", "n_probes", "gradient_steps", "batch_size":
@@ -160,7 +177,10 @@ class PSSVF(ThetaAlgorithm):
         self.memory = EpisodeMemory(capacity, self.window)
         self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
         self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
-        shared = make_encoding(self.encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
+        self._history: HistoryCritic | None = None
+        self._remote: RemoteCollector | None = None
+        encoding = self.encoding or ("flat" if self.policy.network.is_linear else "probing")
+        shared = make_encoding(encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
         defaults: dict[str, Any] = _PROCESS_DEFAULTS if self.critic_type == "gp" else _NEURAL_DEFAULTS
         check_keys("critic_kwargs", self.critic_kwargs or {}, defaults)
         kwargs = {**defaults, **(self.critic_kwargs or {})}
@@ -168,7 +188,9 @@ class PSSVF(ThetaAlgorithm):
         if self.critic_type == "gp":
             self.critic = GaussianProcessCritic(*shared, **kwargs)
         else:
-            self.critic = NeuralCritic(*shared, gradient_steps=self.gradient_steps, batch_size=self.batch_size, **kwargs)
+            self.critic = NeuralCritic(
+                *shared, gradient_steps=self.gradient_steps, batch_size=self.batch_size, **kwargs
+            )
 
     def _check_memory(self) -> None:
         capacity, size = self.memory.capacity, self.policy.network.size
@@ -181,11 +203,20 @@ class PSSVF(ThetaAlgorithm):
         self._drawn: list[Policies] = []
         self._running: dict[int, Episode] = {}
         self._order: StartOrder[Episode] = StartOrder(patience=max(self.memory.capacity, 64 * self.n_envs))
-        self._n_new = min(self._n_new, len(self.memory))
+        if self._remote is not None:
+            self._remote.reset()
         self._perturber.begin(self._collector.rows[0], self._typical_states() if self.memory else None)
 
     def _typical_states(self) -> np.ndarray:
         return states_of(self.memory.episodes[-8:])
+
+    def set_workers(self, workers: EpisodeWorkers | None) -> None:
+        """Have ``learn`` hand whole episodes to ``workers``; None goes back to the model's own environment."""
+        self._remote = None if workers is None else RemoteCollector(self, workers)
+        self._collector = None
+
+    def _collect(self, callback: BaseCallback) -> bool:
+        return super()._collect(callback) if self._remote is None else self._remote.collect(callback)
 
     def _draw(self) -> tuple[Policies, float]:
         self._drawn = self._drawn or self._perturber.draw(self._scheduled("delta_std"), self.mirrored)
@@ -194,8 +225,7 @@ class PSSVF(ThetaAlgorithm):
     def _store(self, segment: Segment) -> None:
         episode = self._running.pop(segment.episode, None) or Episode.of(segment.policy, segment.rows)
         episode.extend(segment.rows, segment.rewards, self.gamma, self.rng)
-        if self.policy.normalizer.active:
-            self.policy.normalizer.update(Moments.of(segment.rows))
+        self.policy.normalizer.observe(segment.rows)
         if segment.done:
             self._finish(segment.episode, episode)
         else:
@@ -203,13 +233,18 @@ class PSSVF(ThetaAlgorithm):
 
     def _finish(self, number: int, episode: Episode) -> None:
         for released in self._order.finish(number, episode):
-            self.memory.add(released)
-            self._n_new += 1
+            self._add(released)
+
+    def _add(self, episode: Episode) -> None:
+        self.memory.add(episode)
+        self._n_new += 1
+        self._history = None
 
     def _has_enough(self) -> bool:
         if self.n_episodes is not None:
             return self._n_new >= self.n_episodes and len(self.memory) >= 2
-        if self._n_new < max(self.n_envs // 2, 2) or (self.mirrored and self._n_new % 2 and self.n_envs == 1):
+        n_parallel = self._remote.n_slots if self._remote else self.n_envs
+        if self._n_new < max(n_parallel // 2, 2) or (self.mirrored and self._n_new % 2 and self.n_envs == 1):
             return False
         steps = sum(episode.length for episode in self.memory.episodes[-self._n_new :])
         return steps >= _STEPS_PER_UPDATE or self._n_new >= _MOST_EPISODES_PER_UPDATE
@@ -263,11 +298,98 @@ class PSSVF(ThetaAlgorithm):
                 self._record({"explained_variance": float(1 - errors.var() / returns.var())})
         super().dump_logs()
 
+    # The critic without an environment.
+
+    def _global_critic(self) -> HistoryCritic | NeuralCritic:
+        """The critic of all that has been seen, where the Gaussian process of training knows only its window."""
+        if isinstance(self.critic, NeuralCritic) and self.critic.fitted:
+            return self.critic
+        if isinstance(self.critic, NeuralCritic) or len(self.memory) < 2:
+            raise ValueError("The critic has seen too few episodes: call `learn` or `learn_offline` first")
+        if self._history is None:
+            encoding = make_encoding(self.encoding or "probing", self.policy, X["hp"] * self.n_probes, exact=X["exact"])
+            self._history = HistoryCritic(encoding, self.memory.episodes, self.device)
+        return self._history
+
+    @th.no_grad()
+    def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, th.Tensor | None]:
+        if obs is not None or action is not None:
+            raise ValueError("PSSVF's critic V(θ) takes no `obs` or `action`")
+        critic = self._global_critic()
+        encodings = th.cat([candidate.encode(critic.encoding) for candidate in candidates])
+        return critic.estimate(encodings) if isinstance(critic, HistoryCritic) else (critic.value(encodings), None)
+
+    def _climb(self, policy: ThetaPolicy, starts: th.Tensor, n_steps: int | None) -> None:
+        critic = self._global_critic()
+        scale = X["sc"] * th.as_tensor(policy.network.fan_in_scale(), device=self.device) ** 2
+        best = climb(
+            critic,
+            lambda thetas: ThetaCandidates(policy, thetas).encode(critic.encoding),
+            starts,
+            scale,
+            n_steps or 200,
+        )
+        policy.theta.data.copy_(best)
+
+    def _teach(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
+        noise = rng.standard_normal((_N_STARTS, student.network.size), np.float32) * student.network.fan_in_scale()
+        self._climb(student, student.theta.detach() + 0.3 * th.as_tensor(noise, device=self.device), n_steps)
+
+    def recorded_episodes(self) -> dict[str, np.ndarray]:
+        """The kept episodes as arrays with a row each, ``theta`` and ``returns`` among them, for ``learn_offline``."""
+        return self.memory.export()
+
+    def learn_offline(self, data: Any = None, n_steps: int | None = None) -> "PSSVF":
+        """
+        Add recorded episodes to the kept ones, fit the critic to all, and climb it. No environment step is taken.
+
+        :param data: ``(theta, returns)`` arrays, a dict as ``recorded_episodes`` gives, or the path of either as an
+            .npz file or saved buffer.
+        :param n_steps: Ascent steps.
+        """
+        check_count("n_steps", n_steps, optional=True)
+        if data is not None:
+            self._add_data(read_arrays(data) if isinstance(data, (str, os.PathLike)) else data)
+        with self._guarded():
+            if isinstance(self.critic, NeuralCritic) and self.memory:
+                self.critic.set_learning_rate(self._scheduled("critic_learning_rate", 1.0))
+                for _ in range(200):
+                    self.critic.fit(self.memory)
+            self._global_critic()
+            best = sorted(self.memory.episodes, key=lambda episode: -episode.total)[:_N_STARTS]
+            starts = self.policy.network.rebase(policies_of(best, self.device), *self.policy.current()[1:])
+            self._climb(self.policy, starts, n_steps)
+        self._n_new = 0
+        return self
+
+    def _add_data(self, data: Any) -> None:
+        episodes = episodes_of(complete_data(data, self.policy))
+        if (n_episodes := len(self.memory) + len(episodes)) > self.memory.capacity:
+            check_memory(f"{n_episodes:,} episodes", 2 * n_episodes * self._episode_bytes(), "Pass fewer.")
+            self.buffer_size = self.memory.capacity = n_episodes
+        for episode in episodes:
+            self._add(episode)
+        if not self.policy.normalizer.count:
+            if isinstance(data, Mapping) and "states" in data:
+                self.policy.normalizer.observe(states_of(episodes))
+            else:
+                self.policy.normalizer.freeze()
+
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return super()._optimizers() + ([self.critic.optimizer] if isinstance(self.critic, NeuralCritic) else [])
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_perturber", "_errors", "_drawn", "_running", "_order", "memory"]
+        return [
+            *super()._excluded_save_params(),
+            "_perturber",
+            "_errors",
+            "_drawn",
+            "_running",
+            "_order",
+            "memory",
+            "_history",
+            "_remote",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         optimizer = ["critic.optimizer"] if self.critic_type == "neural" else []
@@ -278,4 +400,11 @@ class PSSVF(ThetaAlgorithm):
         return self.memory.export()
 
     def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
-        self.memory.restore(arrays)
+        self.memory.restore(complete_data(arrays, self.policy) if arrays else {})
+        self._n_new, self._history = min(self._n_new, len(self.memory)), None
+
+    def _export_buffer(self) -> dict[str, np.ndarray]:
+        return self.memory.export()
+
+    def _check_buffer(self, arrays: dict[str, np.ndarray]) -> None:
+        complete_data(arrays, self.policy)

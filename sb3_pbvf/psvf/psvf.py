@@ -3,15 +3,13 @@
 from typing import Any
 
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_pbvf.checks import check_flag, check_number
+from sb3_pbvf.checks import check_flag
 from sb3_pbvf.common.base import with_overrides
 from sb3_pbvf.common.replay_buffer import Transitions
 from sb3_pbvf.common.temporal_difference import PAPER_SETTINGS, TemporalDifferenceAlgorithm
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.arrays import to_numpy
 
 
 class PSVF(TemporalDifferenceAlgorithm):
@@ -25,14 +23,15 @@ class PSVF(TemporalDifferenceAlgorithm):
     The other arguments are those of ``TemporalDifferenceAlgorithm``, and SB3's.
     """
 
+    reads_actions = False
     local_behaviour: bool
 
     def __init__(
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
-        critic_learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule = 2e-3,
+        critic_learning_rate: float | Schedule = 2e-3,
         delta_std: float | Schedule = 0.5,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
@@ -45,11 +44,11 @@ class PSVF(TemporalDifferenceAlgorithm):
         actor_batch_size: int | None = None,
         train_freq: int = 50,
         gradient_steps: int | None = None,
-        policy_delay: int = 1,
-        gamma: float = 0.99,
+        policy_delay: int = 2,
+        gamma: float = 0.98,
         n_steps: int = 3,
-        tau: float = 0.2,
-        target_update_interval: int = 12,
+        tau: float = 0.3,
+        target_update_interval: int = 17,
         saturation_coef: float = 3e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,

@@ -1,0 +1,1 @@
+"""Benchmarks of sb3_pbvf against its peers: `python -m benchmarks --help`."""

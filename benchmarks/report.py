@@ -1,0 +1,96 @@
+"""A suite's raw results as one Markdown page with its figures."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import figures, stats
+from benchmarks.results import Series, load_suite
+from benchmarks.stats import Interval
+from benchmarks.tables import escape, number, table
+
+_METHOD = """Returns are of the unperturbed, deterministic policy on a separate seeded environment, in its own reward.
+Evaluation counts in neither steps nor seconds. Figures are medians over seeds, and ranges are 95% bootstrap intervals.
+"To reach" is the first evaluation at or above the peer's median final return. Of a peer's variants, the better stands."""
+
+
+def _interval(interval: Interval) -> str:
+    return f"{number(interval.value)} ({number(interval.low)} to {number(interval.high)})"
+
+
+def _task_table(on_env: list[Series]) -> str:
+    peers = {name: series for name, series in stats.best_variants(on_env).items() if name != "PPO"}
+    header = ["Algorithm", "Steps", "Runs", "Final return", "Each seed", "IQM", "Mean over training", "Seconds"]
+    header += [f"{unit} to reach {series.algorithm}" for series in peers.values() for unit in ("Steps", "Seconds")]
+    rows: list[list[object]] = []
+    for series in on_env:
+        if not series.seeds:
+            rows.append([series.algorithm, "does not apply"])
+            continue
+        runs = f"{len(series.runs)} of {len(series.seeds)}" + f", {len(series.failures)} failed" * bool(series.failures)
+        rows.append([series.algorithm, series.steps, runs])
+        if series.runs:
+            finals = stats.finals(series)
+            iqm = _interval(stats.interquartile_mean(finals[:, None]))
+            rows[-1] += [np.median(finals), "; ".join(map(number, finals)), iqm, stats.mean_over_training(series)]
+            rows[-1].append(np.median([run["seconds"][-1] for run in series.runs]))
+            for peer in peers.values():
+                level = float(np.median(stats.finals(peer)))
+                rows[-1] += [stats.cost_to_reach(series, level, unit) for unit in ("steps", "seconds")]
+    return table(header, rows)
+
+
+def _aggregates(by_env: dict[str, list[Series]]) -> dict[str, dict[str, Interval]]:
+    """Across the tasks on which each algorithm ran, at the budget that it had there."""
+    ours: dict[str, dict[str, Series]] = {}
+    peers: dict[str, dict[str, Series]] = {}
+    for env, on_env in by_env.items():
+        for series in on_env:
+            if series.runs and not series.peer:
+                ours.setdefault(series.algorithm, {})[env] = series
+        for name, series in stats.best_variants(on_env).items():
+            peers.setdefault(name, {})[env] = series
+    means, chances = {}, {}
+    for name, tasks in (ours | peers).items():
+        if (scores := stats.score_matrix(list(tasks.values()))) is not None:
+            low, high = np.array([stats.score_range(by_env[env]) for env in tasks]).T
+            means[f"{name} ({len(tasks)})"] = stats.interquartile_mean((scores - low) / (high - low))
+    for name, tasks in ours.items():
+        for peer, peer_tasks in peers.items():
+            shared = [env for env in tasks if env in peer_tasks]
+            scores, others = (stats.score_matrix([side[env] for env in shared]) for side in (tasks, peer_tasks))
+            if scores is not None and others is not None:
+                chances[f"{name} over {peer} ({len(shared)})"] = stats.probability_of_improvement(scores, others)
+    panels = {"IQM of normalised final return": means, "Probability of improvement": chances}
+    return {title: rows for title, rows in panels.items() if rows}
+
+
+def write_report(root: Path, suite: str) -> Path:
+    loaded, folder = load_suite(root, suite), root / suite
+    by_env: dict[str, list[Series]] = {}
+    for series in loaded:
+        by_env.setdefault(series.env, []).append(series)
+    runs = [run for series in loaded for run in series.runs]
+    parts = [f"# Suite: {escape(suite)}", _METHOD]
+    if runs:
+        for unit in "steps", "seconds":
+            figures.learning_curves(by_env, unit, folder / f"{unit}.png")
+            parts.append(f"![Return against {unit}]({unit}.png)")
+    for env, on_env in by_env.items():
+        parts += [f"## {escape(env)}", _task_table(on_env)]
+    if panels := _aggregates(by_env):
+        figures.intervals(panels, folder / "aggregates.png")
+        parts += [
+            "## Across tasks",
+            "In brackets, the number of tasks; each algorithm has the budget shown above. A normalised return is 0 "
+            "before training and 1 for the best run. An algorithm with more runs on one task than on another is left out.",
+            "![Aggregates](aggregates.png)",
+        ]
+        parts += [table(["", title], [(k, _interval(v)) for k, v in rows.items()]) for title, rows in panels.items()]
+    if failed := [(s.env, s.algorithm, str(run["seed"]), run["error"]) for s in loaded for run in s.failures]:
+        parts += ["## Failed runs", table(["Environment", "Algorithm", "Seed", "Error"], failed)]
+    facts = {f"{name} {version}" for run in runs for name, version in run["settings"]["versions"].items()}
+    facts |= {f"commit {run['commit']}" for run in runs} | {run["machine"] for run in runs}
+    parts += ["## Measured with", escape("; ".join(sorted(facts)))]
+    (folder / "report.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    return folder / "report.md"

@@ -1,0 +1,221 @@
+"""REINFORCE: the Monte Carlo policy gradient, from whole episodes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import update_learning_rate
+
+from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag, check_memory, check_number
+from sb3_pbvf.common.base import ThetaAlgorithm
+from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.common.start_order import StartOrder
+from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.heads import SoftmaxHead
+from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.reinforce.estimators import Trajectory, episode_gradients, mean_baselines, optimal_baselines, step_returns
+from sb3_pbvf.reinforce.state_value import StateValue
+
+
+class REINFORCE(ThetaAlgorithm):
+    """
+    Williams's REINFORCE: ascend (1/N) Σ_j Σ_t ∇θ log π(a_t | s_t) (G − b) over N whole episodes.
+
+    :param learning_rate: May be a schedule.
+    :param n_episodes: N, the episodes per update; at least one per environment is used.
+    :param gamma: Discount of the returns.
+    :param reward_to_go: Weigh each step by the rewards that follow it, and not by the whole trajectory's.
+    :param discount_gradient: Under reward-to-go, multiply step t's term by γ^t, which the exact gradient of the
+        discounted return needs.
+    :param baseline: None, ``"mean"`` of the other episodes, variance-``"optimal"`` per parameter, or a learned
+        state ``"value"``.
+    :param critic_learning_rate: Of the learned state value. May be a schedule.
+    :param ent_coef: Weight of each step's entropy bonus. May be a schedule.
+    :param inverse_temperature: β of a softmax policy, if not the policy's own. May be a schedule.
+    :param initial_weights: Where to start: a policy, its ``state_dict``, or a theta that reads raw observations, which
+        then stay raw.
+
+    The other arguments are SB3's.
+    """
+
+    schedules = ("learning_rate", "critic_learning_rate", "ent_coef")
+    n_episodes: int
+    gamma: float
+    reward_to_go: bool
+    discount_gradient: bool
+    baseline: str | None
+    inverse_temperature: float | Schedule | None
+    initial_weights: Any
+
+    def __init__(
+        self,
+        policy: str | type[ThetaPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 5e-3,
+        n_episodes: int = 4,
+        gamma: float = 1.0,
+        reward_to_go: bool = True,
+        discount_gradient: bool = True,
+        baseline: str | None = "mean",
+        critic_learning_rate: float | Schedule = 3e-3,
+        ent_coef: float | Schedule = 0.0,
+        inverse_temperature: float | Schedule | None = None,
+        initial_weights: ThetaPolicy | Mapping[str, th.Tensor] | np.ndarray | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(locals())
+
+    def _default_policy_kwargs(self) -> dict[str, Any]:
+        return {"stochastic": True}
+
+    def _check_arguments(self) -> None:
+        self.baseline = None if self.baseline == "none" else self.baseline
+        check_choice("baseline", self.baseline, (None, "mean", "optimal", "value"))
+        check_count("n_episodes", self.n_episodes)
+        if self.baseline in ("mean", "optimal") and self._batch_size < 2:
+            raise ValueError(
+                f"The {self.baseline} baseline comes from the other episodes: `n_episodes` must be 2 or more"
+            )
+        check_number("gamma", self.gamma, 0, 1)
+        check_flag("reward_to_go", self.reward_to_go)
+        check_flag("discount_gradient", self.discount_gradient)
+
+    @property
+    def _batch_size(self) -> int:
+        return max(self.n_episodes, self.n_envs)
+
+    def _setup_algorithm(self) -> None:
+        if not self.policy.head.stochastic:
+            raise ValueError("REINFORCE needs a stochastic policy")
+        if self.inverse_temperature is not None and not isinstance(self.policy.head, SoftmaxHead):
+            raise ValueError("`inverse_temperature` needs discrete actions")
+        if self.initial_weights is not None and not self._lifetime_steps:
+            self._warm_start(self.initial_weights)
+        self.initial_weights = None
+        self._set_temperature()
+        self.state_value = StateValue(self.policy) if self.baseline == "value" else None
+        self._batch: list[Trajectory] = []
+        self._batch_policy: Policies | None = None
+
+    def _warm_start(self, weights: Any) -> None:
+        weights = weights.state_dict() if isinstance(weights, ThetaPolicy) else weights
+        if isinstance(weights, Mapping):
+            if (shape := tuple(weights["theta"].shape)) != self.policy.theta.shape:
+                raise ValueError(
+                    f"`initial_weights` has {shape[0]} parameters, and this policy {len(self.policy.theta)}"
+                )
+            self.policy.load_state_dict(weights)
+        else:
+            self.policy.load_from_vector(weights)
+            self.policy.normalizer.freeze()
+        check_finite("`initial_weights`", self.policy.parameters_to_vector())
+
+    def _set_temperature(self) -> None:
+        if self.inverse_temperature is not None and isinstance(self.policy.head, SoftmaxHead):
+            self.policy.head.inverse_temperature.fill_(self._scheduled("inverse_temperature"))
+
+    def _check_memory(self) -> None:
+        n, size = self._batch_size, self.policy.network.size
+        needed = n * size * (80 if self.baseline == "optimal" else 32)
+        check_memory(f"The gradients of {n:,} episodes and {size:,} parameters", needed, "Lower `n_episodes`.")
+
+    def _begin_collecting(self) -> None:
+        assert self._collector is not None
+        self.policy.normalizer.prime(self._collector.rows[0])
+        self._running: dict[int, list[Segment]] = {}
+        self._order: StartOrder[Trajectory] = StartOrder(self._collector.next_episode, math.inf)
+        # The batch is the first episodes to start. Later ones only keep the other environments busy.
+        self._surplus_from = self._collector.next_episode + self._batch_size - len(self._batch)
+
+    def _collect(self, callback: BaseCallback) -> bool:
+        assert self._collector is not None
+        current = self.policy.snapshot()
+        if self._batch_policy is None or not all(map(np.array_equal, current, self._batch_policy)):
+            # The policy has changed, so nothing that the old one did or is doing may be used.
+            self._batch, self._batch_policy = [], current
+            self._set_temperature()
+            self._collector.restart()
+            self._begin_collecting()
+        return super()._collect(callback)
+
+    def _draw(self) -> tuple[Policies, float]:
+        assert self._batch_policy is not None
+        return self._batch_policy, math.inf
+
+    def _store(self, segment: Segment) -> None:
+        if segment.episode >= self._surplus_from:
+            return
+        self._running.setdefault(segment.episode, []).append(segment)
+        if segment.done:
+            parts = [(part.rows[:-1], part.actions, part.rewards) for part in self._running.pop(segment.episode)]
+            self._batch += self._order.finish(
+                segment.episode, Trajectory(*map(np.concatenate, zip(*parts, strict=True)))
+            )
+
+    def _has_enough(self) -> bool:
+        return len(self._batch) >= self._batch_size
+
+    def gradient_estimates(self, batch: Sequence[Trajectory]) -> th.Tensor:
+        """Each episode's estimate of the policy gradient, (episodes, parameters)."""
+        returns = [step_returns(trajectory.rewards, self.gamma, self.reward_to_go) for trajectory in batch]
+        advantages = np.concatenate(returns)
+        if self.state_value is not None and self.state_value.horizon:
+            advantages -= self.state_value.baselines(batch)
+        elif self.baseline in ("mean", "value"):
+            # The mean also stands in for a state value that has not been fitted yet.
+            advantages -= np.concatenate(mean_baselines(returns, per_step=self.reward_to_go))
+        discount = self.gamma if self.reward_to_go and self.discount_gradient else 1.0
+        emphasis = np.concatenate([discount ** np.arange(len(own)) for own in returns])
+        ent_coef = self._scheduled("ent_coef")
+        if self.baseline != "optimal":
+            return episode_gradients(self.policy, batch, [emphasis * advantages], ent_coef)[0]
+        gradients, scores = episode_gradients(self.policy, batch, [emphasis * advantages, emphasis], ent_coef)
+        return (gradients - optimal_baselines(gradients, scores) * scores).float()
+
+    def train(self) -> None:
+        """One step along the batch's gradient, and then everything that must not have seen the batch before."""
+        batch, self._batch, self._batch_policy = self._batch, [], None
+        estimates = self.gradient_estimates(batch)
+        self.policy.theta.grad = -estimates.mean(0)
+        self.policy.optimizer.step()
+        self._record({"gradient_norm": float(self.policy.theta.grad.norm())})
+        if len(batch) > 1:
+            self._record({"gradient_variance": float(estimates.double().var(0).sum()) / len(batch)})
+        self.policy.normalizer.observe(np.concatenate([trajectory.rows for trajectory in batch]))
+        if self.state_value is not None:
+            update_learning_rate(self.state_value.optimizer, self._scheduled("critic_learning_rate"))
+            returns = [step_returns(trajectory.rewards, self.gamma, self.reward_to_go) for trajectory in batch]
+            self._record({"value_loss": self.state_value.fit(batch, np.concatenate(returns), self.rng)})
+
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return super()._optimizers() + ([self.state_value.optimizer] if self.state_value else [])
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_batch", "_batch_policy", "_running", "_order"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        state_dicts, variables = super()._get_torch_save_params()
+        return state_dicts + (["state_value", "state_value.optimizer"] if self.state_value else []), variables
+
+    def _export_experience(self) -> dict[str, np.ndarray]:
+        if not self._batch or self._batch_policy is None:
+            return {}
+        steps = Trajectory(*map(np.concatenate, zip(*self._batch, strict=True)))
+        ends = np.cumsum([len(trajectory.rewards) for trajectory in self._batch])
+        return {**steps._asdict(), **self._batch_policy._asdict(), "ends": ends}
+
+    def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
+        if arrays:
+            fields = [np.split(arrays[name], arrays["ends"][:-1]) for name in Trajectory._fields]
+            self._batch = [Trajectory(*own) for own in zip(*fields, strict=True)]
+            self._batch_policy = Policies(*(arrays[name] for name in Policies._fields))

@@ -1,0 +1,60 @@
+"""REINFORCE's learned baseline."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_pbvf.critics.neural import ValueNetwork
+from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.reinforce.estimators import Trajectory
+
+_STEPS, _BATCH_SIZE = 10, 256
+
+
+class StateValue(nn.Module):
+    """V(s, t), regressed on Monte Carlo returns. It reads the time because a time limit cuts returns short."""
+
+    horizon: th.Tensor
+
+    def __init__(self, policy: ThetaPolicy) -> None:
+        super().__init__()
+        self.current = policy.current
+        self.network = ValueNetwork(
+            policy.layout.size + 1,
+            0,
+            net_arch=[64, 64],
+            activation_fn=nn.ReLU,
+            layer_norm=False,
+            normalize_targets=True,
+            theta_decay=0.0,
+        )
+        self.register_buffer("horizon", th.tensor(0))
+        self.to(policy.device)
+        self.optimizer = self.network.make_optimizer(0.0)
+
+    def _inputs(self, batch: Sequence[Trajectory]) -> th.Tensor:
+        _, mean, scale = self.current()
+        rows = th.as_tensor(np.concatenate([trajectory.rows for trajectory in batch]), device=mean.device)
+        times = th.cat([th.arange(len(trajectory.rows), device=mean.device) for trajectory in batch])
+        return th.cat([(rows - mean) * scale, times[:, None] / self.horizon], 1).float()
+
+    @th.no_grad()
+    def baselines(self, batch: Sequence[Trajectory]) -> np.ndarray:
+        """For each step of the batch. Ask before ``fit``: a baseline fitted to these very returns would bias them."""
+        return to_numpy(self.network.to_values(self.network(self._inputs(batch))))[:, 0]
+
+    def fit(self, batch: Sequence[Trajectory], returns: np.ndarray, rng: np.random.Generator) -> float:
+        """Take a few steps towards the returns of the batch's steps, and give the last loss."""
+        self.horizon.clamp_min_(max(len(trajectory.rows) for trajectory in batch))
+        inputs, targets = self._inputs(batch), th.as_tensor(returns[:, None], device=self.horizon.device)
+        self.network.rescale(targets, 0.1)
+        targets = self.network.standardise(targets)
+        for picks in th.as_tensor(rng.integers(len(returns), size=(_STEPS, _BATCH_SIZE)), device=inputs.device):
+            loss = nn.functional.mse_loss(self.network(inputs[picks]), targets[picks])
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+        return loss.item()
