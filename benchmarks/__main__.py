@@ -9,7 +9,7 @@ import psutil
 
 RESULTS = Path(__file__).parent / "results"
 SPEED_GROUPS = ["pssvf", "td", "reinforce", "growth", "calls", "workers"]
-STUDIES = ["baselines", "lqr", "zero-shot", "unseen", "students", "offline"]
+STUDIES = ["baselines", "lqr", "zero-shot", "unseen", "offline"]
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -80,10 +80,14 @@ def speed(args: argparse.Namespace) -> int:
 def study(args: argparse.Namespace) -> int:
     from benchmarks.runner import make_executor
     from benchmarks.suite import count
+    from benchmarks.tables import write_page
 
     module = importlib.import_module(f"benchmarks.studies.{args.study.replace('-', '_')}")
+    seeds, folder = range(count("seeds", args.seeds)), args.out / "studies"
     with make_executor(count("jobs", args.jobs)) as executor:
-        module.main(executor, range(count("seeds", args.seeds)), args.scale, args.out / "studies")
+        body = module.main(executor, seeds, args.scale, folder)
+    flags = f" --seeds {len(seeds)}" * (len(seeds) != 5) + f" --scale {args.scale}" * (args.scale != 1)
+    write_page(folder / f"{args.study}.md", f"python -m benchmarks study {args.study}{flags}", body)
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import platform
 import subprocess
 from importlib.metadata import version
@@ -35,4 +36,4 @@ def commit() -> str:
 
 
 def machine() -> str:
-    return f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
+    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"

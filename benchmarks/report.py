@@ -11,7 +11,8 @@ from benchmarks.tables import escape, number, table
 
 _METHOD = """Returns are of the unperturbed, deterministic policy on a separate seeded environment, in its own reward.
 Evaluation counts in neither steps nor seconds. Figures are medians over seeds, and ranges are 95% bootstrap intervals.
-"To reach" is the first evaluation at or above the peer's median final return. Of a peer's variants, the better stands."""
+"To reach" is the first evaluation at or above the peer's median final return.
+Of a peer's variants, the better stands."""
 
 
 def _interval(interval: Interval) -> str:
@@ -83,7 +84,7 @@ def write_report(root: Path, suite: str) -> Path:
         parts += [
             "## Across tasks",
             "In brackets, the number of tasks; each algorithm has the budget shown above. A normalised return is 0 "
-            "before training and 1 for the best run. An algorithm with more runs on one task than on another is left out.",
+            "before training and 1 for the best run. An algorithm whose number of runs varies by task is left out.",
             "![Aggregates](aggregates.png)",
         ]
         parts += [table(["", title], [(k, _interval(v)) for k, v in rows.items()]) for title, rows in panels.items()]

@@ -128,6 +128,8 @@ def expand(
     blocks = [_DEFAULTS | {key: suite[key] for key in _DEFAULTS if key in suite} | block for block in suite["blocks"]]
     listed = list(dict.fromkeys(name for block in blocks for name in block["algorithms"]))
     check_keys("the algorithms", algorithms or listed, CATALOGUE)
+    for block in blocks:
+        block["envs"] = {name: count(f"steps of environment {name}", value) for name, value in block["envs"].items()}
     experiments = []
     for env_id in dict.fromkeys(envs or [env_id for block in blocks for env_id in block["envs"]]):
         try:
@@ -145,10 +147,9 @@ def expand(
             if not with_both and with_env and with_algorithm and not (algorithms and envs):
                 continue
             block = (with_both or with_algorithm or with_env or blocks)[0]
-            budgets = {name: count(f"steps of {name}", value) for name, value in block["envs"].items()}
             numbers = {key: count(key, block[key]) for key in _DEFAULTS}
             n_seeds = numbers.pop("seeds")
-            n_steps = steps or budgets.get(env_id, max(budgets.values()))
+            n_steps = steps or block["envs"].get(env_id, max(block["envs"].values()))
             settings = settings_for(algorithm, env, env_id, offset, steps=n_steps, **numbers)
             own_seeds = range(first_seed, first_seed + (seeds or n_seeds)) if applies(algorithm, env) else ()
             experiments.append(Experiment(settings, list(own_seeds)))

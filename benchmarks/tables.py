@@ -3,6 +3,9 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from benchmarks.provenance import commit, machine, versions
 
 
 def escape(text: object) -> str:
@@ -22,3 +25,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         return "| " + " | ".join(texts + [""] * (len(header) - len(texts))) + " |"
 
     return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
+
+
+def write_page(path: Path, command: str, body: str) -> None:
+    """Print a result, and save it with the command, machine and versions that gave it."""
+    used = ", ".join(f"{name} {version}" for name, version in versions(["mujoco"]).items())
+    page = f"# `{command}`\n\n{body}\n\nCommit {commit()}; {escape(machine())}; {escape(used)}.\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, encoding="utf-8")
+    print(page, flush=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from torch import nn
 
 
 def check_number(name: str, value: Any, low: float = 0, high: float = math.inf, *, above: bool = False) -> None:
@@ -57,6 +58,8 @@ def check_memory(what: str, n_bytes: float, remedy: str) -> None:
 
 
 def check_keys(name: str, given: Iterable[str], known: Iterable[str]) -> None:
+    if not isinstance(given, (Mapping, list)):
+        raise ValueError(f"`{name}` must be a dict, not {given!r}")
     known = [key for key in known if not key.startswith("_")]
     for key in given:
         if key not in known:
@@ -75,3 +78,8 @@ def check_arrays(arrays: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[in
         if arrays[name].shape != shape:
             raise ValueError(f"The data's `{name}` has the shape {arrays[name].shape}, not {shape}. {remedy}")
         check_finite(f"the data's `{name}`", arrays[name])
+
+
+def check_activation(value: Any) -> None:
+    if not callable(value) or isinstance(value, nn.Module):
+        raise ValueError(f"`activation_fn` must be a module class such as torch.nn.ReLU, not {value!r}")

@@ -63,11 +63,13 @@ class ThetaAlgorithm(BaseAlgorithm):
         arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         device, setup = arguments["device"], arguments.pop("_init_setup_model")
         check_count("stats_window_size", arguments["stats_window_size"])
-        policy = arguments.pop("policy")
+        policy, policy_kwargs = arguments.pop("policy"), arguments.pop("policy_kwargs") or {}
+        if not isinstance(policy_kwargs, dict):
+            raise ValueError(f"`policy_kwargs` must be a dict, not {policy_kwargs!r}")
         super().__init__(
             MlpPolicy if policy == "auto" else policy,
             arguments.pop("env"),
-            policy_kwargs=dict(arguments.pop("policy_kwargs") or {}),
+            policy_kwargs=dict(policy_kwargs),
             support_multi_env=True,
             supported_action_spaces=self.action_spaces,
             **{name: arguments.pop(name) for name in _BASE_ARGUMENTS},
@@ -254,7 +256,7 @@ class ThetaAlgorithm(BaseAlgorithm):
         optimizers = self._optimizers()
         weights = [w.data for optimizer in optimizers for group in optimizer.param_groups for w in group["params"]]
         before = [weight.clone() for weight in weights]
-        with th.enable_grad():
+        with th.enable_grad(), np.errstate(over="ignore", invalid="ignore"):
             yield
         # A norm overflows long before the weights do, which catches a divergence while they are still usable.
         if not math.isfinite(th.nn.utils.get_total_norm(weights)):

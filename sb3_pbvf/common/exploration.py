@@ -1,6 +1,7 @@
 """Noise in parameter space."""
 
 import numpy as np
+import torch as th
 
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import Network, Policies
@@ -43,13 +44,26 @@ class Perturber:
         if self.calibrates:
             directions = self._directions(1 if self.sensitivity else 8)
             measured = output_change(self.network, self.policy.snapshot(), directions, rows)
-            self.sensitivity = float(np.sqrt(0.8 * (self.sensitivity or measured) ** 2 + 0.2 * measured**2))
+            if 0 < measured < np.inf:
+                self.sensitivity = float(np.sqrt(0.8 * (self.sensitivity or measured) ** 2 + 0.2 * measured**2))
 
     def noise(self, n: int, std: float, mirrored: bool) -> np.ndarray:
         """``n`` perturbations, rounded up to whole pairs of opposite sign if ``mirrored``."""
         noise = self._directions((n + 1) // 2 if mirrored else n)
         noise *= std / (self.sensitivity or 1.0)
         return np.stack([noise, -noise], 1).reshape(-1, noise.shape[1]) if mirrored else noise
+
+    def step(self, gradient: np.ndarray, length: float, rows: np.ndarray) -> None:
+        """Move the policy along a gradient (1, parameters) in the noise's own metric, by ``length`` in its units."""
+        direction = gradient.astype(np.float64) * self.shape
+        if not (norm := np.sqrt(np.square(direction).mean())):
+            return
+        direction = (direction * self.shape / norm).astype(np.float32)
+        if self.calibrates:
+            # A gradient moves the outputs far more than noise of its size does, so it is measured smaller.
+            direction *= 0.1
+            direction /= max(output_change(self.network, self.policy.snapshot(), direction, rows), 1e-6)
+        self.policy.theta.data.add_(th.as_tensor(direction[0], device=self.policy.device) * length)
 
     def draw(self, std: float, mirrored: bool) -> list[Policies]:
         """One policy, or a mirrored pair."""

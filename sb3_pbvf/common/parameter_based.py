@@ -1,6 +1,7 @@
 """What the four algorithms with a parameter-based critic offer beyond ``learn``."""
 
 import inspect
+import io
 import os
 import zipfile
 from abc import abstractmethod
@@ -16,12 +17,15 @@ from sb3_pbvf.critics.candidates import Candidates, candidates_of
 from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.network import Policies
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ParameterBasedAlgorithm")
 
 
 def read_arrays(path: Any) -> dict[str, np.ndarray]:
     """The content of a saved buffer or of a user's .npz file."""
+    if not isinstance(path, (str, os.PathLike, io.BufferedIOBase)):
+        raise ValueError(f"Expected the path of a saved buffer, not a {type(path).__name__}")
     file = open_path(os.fspath(path) if isinstance(path, os.PathLike) else path, "r", suffix="pkl")
     try:
         with np.lib.npyio.NpzFile(file, own_fid=file is not path) as archive:
@@ -49,6 +53,10 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
     @abstractmethod
     def _check_buffer(self, arrays: dict[str, np.ndarray]) -> None:
         """Refuse arrays that ``_restore_experience`` could not use."""
+
+    @abstractmethod
+    def stored_policies(self) -> list[Policies]:
+        """The policies that ran and are still kept, oldest first."""
 
     def estimate_value(self, policies: Any, obs: Any = None, action: Any = None, return_std: bool = False) -> Any:
         """
@@ -80,7 +88,7 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
         :param n_steps: Ascent steps.
         """
         check_count("n_steps", n_steps, optional=True)
-        own = {"policy": self.policy_class, "env": None, "seed": seed, "device": self.device}
+        own: dict[str, Any] = {"policy": self.policy_class, "env": None, "seed": seed, "device": self.device}
         own |= {"policy_kwargs": {**self.policy_kwargs, **(policy_kwargs or {})}, "_init_setup_model": False}
         names = inspect.signature(type(self)).parameters
         student = type(self)(**{**{name: getattr(self, name) for name in names if hasattr(self, name)}, **own})

@@ -6,21 +6,22 @@ import numpy as np
 
 from sb3_pbvf.checks import check_arrays
 from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.policies.arrays import Array
 from sb3_pbvf.policies.network import Network, Policies
 
 
 class Transitions(NamedTuple):
     """A sample of n-step transitions. ``outputs`` are those of the policy that ran, which ``draws`` names."""
 
-    rows: np.ndarray
-    outputs: np.ndarray
-    actions: np.ndarray
-    gains: np.ndarray
+    rows: Array
+    outputs: Array
+    actions: Array
+    gains: Array
     #: Of the value at ``next_rows``: zero after a termination.
-    discounts: np.ndarray
-    next_rows: np.ndarray
-    next_outputs: np.ndarray
-    draws: np.ndarray
+    discounts: Array
+    next_rows: Array
+    next_outputs: Array
+    draws: Array
 
 
 class ThetaReplayBuffer:
@@ -28,10 +29,12 @@ class ThetaReplayBuffer:
     A ring of transitions. A theta is stored once, however many steps it ran, and is dropped with the last of them.
 
     Memory is taken as it fills.
+
+    :param capacity: By default a million, or as many as fit in 2 GB if theta changes every ``steps_per_policy``.
     """
 
-    def __init__(self, capacity: int, network: Network) -> None:
-        self.capacity, self.network = capacity, network
+    def __init__(self, network: Network, capacity: int | None, steps_per_policy: int) -> None:
+        self.network = network
         layout, head = network.layout, network.head
         row, output = (layout.dtype, (layout.size,)), (np.float32, (network.n_outputs,))
         self.fields = {
@@ -49,12 +52,16 @@ class ThetaReplayBuffer:
         }
         self.transition_bytes = sum(dtype.itemsize for dtype in self.fields.values())
         self.policy_bytes = 4 * network.size + 16 * layout.size
+        fitting = int(2e9 / (self.transition_bytes + self.policy_bytes / steps_per_policy))
+        self.capacity = capacity or max(min(fitting, 1_000_000), 1000)
+        # A draw's number is never used again, so that what is cached under it cannot go stale.
+        self.n_draws = 0
         self.reset()
 
     def reset(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.policies: dict[int, Policies] = {}
-        self.n_added = self.n_draws = 0
+        self.n_added = 0
         self._last_use: dict[int, int] = {}
         self.forget_running()
 

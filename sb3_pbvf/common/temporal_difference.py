@@ -9,34 +9,33 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.utils import polyak_update, update_learning_rate
 from torch import nn
 
 from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag, check_keys, check_memory, check_number
 from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.exploration import Perturber
+from sb3_pbvf.common.labels import FreshLabels, StoredLabels
 from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
 from sb3_pbvf.common.replay_buffer import ThetaReplayBuffer, Transitions
 from sb3_pbvf.critics.candidates import Candidates, ThetaCandidates
 from sb3_pbvf.critics.encodings import ProbingEncoding, make_encoding
 from sb3_pbvf.critics.transition_critic import TransitionCritic
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="TemporalDifferenceAlgorithm")
 
 _CRITIC_DEFAULTS = {
     "net_arch": [128, 128],
-    "activation_fn": nn.ReLU,
+    "activation_fn": nn.SiLU,
     "layer_norm": True,
     "normalize_targets": True,
     "theta_decay": 3.0,
 }
-_RELABELLED_POLICIES = 16
 # Of the replay buffer, in a checkpoint: enough to keep the critic from forgetting when training goes on.
 _CHECKPOINT_BYTES = 16e6
-X = dict(upd=3, rate=0.02, warm=2.0, rec=1.0)
+X = dict(upd=3, rate=0.02, warm=1.0, rec=1.0)
 
 #: What the paper's PSVF and PAVF have in common.
 PAPER_SETTINGS: dict[str, Any] = {
@@ -78,7 +77,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     :param resample_freq: Steps for which a perturbation runs; None for one episode.
     :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states.
     :param n_probes: Number of probing states.
-    :param buffer_size: Transitions kept.
+    :param buffer_size: Transitions kept. By default a million, or as many as fit in 2 GB.
     :param learning_starts: Transitions that the buffer must hold before training.
     :param batch_size: Transitions per step of the critic.
     :param actor_batch_size: States per step of the policy; by default ``batch_size``.
@@ -100,7 +99,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     resample_freq: int | None
     encoding: str
     n_probes: int
-    buffer_size: int
+    buffer_size: int | None
     learning_starts: int
     batch_size: int
     actor_batch_size: int | None
@@ -148,10 +147,11 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             self.train_freq = self.train_freq[0]
         check_choice("encoding", self.encoding, ("flat", "probing"))
         check_flag("scale_noise", self.scale_noise)
-        counts = "n_probes buffer_size batch_size train_freq policy_delay n_steps target_update_interval"
+        counts = "n_probes batch_size train_freq policy_delay n_steps target_update_interval"
         for name in counts.split():
             check_count(name, getattr(self, name))
         check_count("learning_starts", self.learning_starts, 0)
+        check_count("buffer_size", self.buffer_size, optional=True)
         check_count("resample_freq", self.resample_freq, optional=True)
         check_count("actor_batch_size", self.actor_batch_size, optional=True)
         check_count("gradient_steps", self.gradient_steps, -1, optional=True)
@@ -163,12 +163,16 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         check_keys("critic_kwargs", self.critic_kwargs or {}, _CRITIC_DEFAULTS)
 
     def _setup_algorithm(self) -> None:
-        self.replay_buffer = ThetaReplayBuffer(self.buffer_size, self.policy.network)
+        self.replay_buffer = ThetaReplayBuffer(self.policy.network, self.buffer_size, self.resample_freq or 100)
         self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
-        self._probed: dict[int, np.ndarray] = {}
         encoding = make_encoding(self.encoding, self.policy, self.n_probes)
         kwargs = {**_CRITIC_DEFAULTS, **(self.critic_kwargs or {})}
         self.critic = TransitionCritic(self.policy, encoding, self._action_size(), **kwargs).to(self.device)
+        self._labels = (
+            StoredLabels(encoding, self.replay_buffer, self.batch_size)
+            if self.relabel_std is None
+            else FreshLabels(encoding, self._perturber, self.relabel_std, self.batch_size)
+        )
         self.critic_target = copy.deepcopy(self.critic.head).requires_grad_(False)
         self.critic_optimizer = self.critic.head.make_optimizer(self._scheduled("critic_learning_rate"))
 
@@ -212,7 +216,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         return going_on
 
     def _has_enough(self) -> bool:
-        is_filled = self.replay_buffer.size() >= min(self.learning_starts, self.buffer_size)
+        is_filled = self.replay_buffer.size() >= min(self.learning_starts, self.replay_buffer.capacity)
         return is_filled and self._n_new >= self.train_freq * self.n_envs
 
     # Training.
@@ -224,7 +228,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         """Transitions, as tensors."""
         buffer = self.replay_buffer
         batch = buffer.transitions(buffer.pick(n, rng or self.rng, X["rec"]), self.n_steps, self.gamma)
-        return Transitions(*(th.as_tensor(field, device=self.device) for field in batch))  # type: ignore[arg-type]
+        return Transitions(*(th.as_tensor(field, device=self.device) for field in batch))
 
     def train(self, gradient_steps: int | None = None) -> None:
         """Alternate steps of the critic and of the policy."""
@@ -235,22 +239,18 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         if self._n_critic_steps == 0:
             self._prepare_critic()
         while n_steps > 0:
-            # The target network stands still for a while, so these steps' targets come from one large pass.
+            # The target network stands still for a while, so these steps' batches and targets are made together.
             until_update = self.target_update_interval - self._n_critic_steps % self.target_update_interval
             n_batches = min(n_steps, until_update, 32)
             self._train_on_fixed_targets(n_batches)
             if n_batches == until_update:
-                with th.no_grad():
-                    th._foreach_lerp_(
-                        list(self.critic_target.parameters()), list(self.critic.head.parameters()), self.tau
-                    )
+                polyak_update(self.critic.head.parameters(), self.critic_target.parameters(), self.tau)
             n_steps -= n_batches
         self._perturber.calibrate(self._sample_rows(32))
 
     def _prepare_critic(self) -> None:
         if isinstance(self.critic.encoding, ProbingEncoding):
             self.critic.encoding.choose(self._sample_rows(4 * self.n_probes), self.rng)
-            self._probed.clear()
         # Without a first scale, the untrained network's noise would drown small rewards.
         gains = self._sample(1024).gains
         self._rescale(th.cat([gains, -gains]))
@@ -261,15 +261,13 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
 
     def _train_on_fixed_targets(self, n_batches: int) -> None:
         head = self.critic.head
-        n_groups = self.batch_size if self.relabel_std is None else min(_RELABELLED_POLICIES, self.batch_size)
-        n_rows = math.ceil(self.batch_size / n_groups)
-        batch = self._sample(n_batches * n_groups * n_rows)
-        # Each field becomes (batches, groups, rows, ...), and all rows of a group go with one policy.
-        batch = Transitions(*(field.unflatten(0, (n_batches, n_groups, n_rows)) for field in batch))  # type: ignore[attr-defined]
+        shape = n_batches, self._labels.n_groups, math.ceil(self.batch_size / self._labels.n_groups)
+        batch = Transitions(*(field.unflatten(0, shape) for field in self._sample(math.prod(shape))))
         with th.no_grad():
-            label = self._stored_policies if self.relabel_std is None else self._fresh_policies
-            policies, next_values = label(batch)
-            targets = batch.gains + batch.discounts * self.critic_target.to_values(next_values)[..., 0]
+            policies, next_outputs = self._labels(batch)
+            next_inputs = self.critic.inputs(batch.next_rows, self._chosen(next_outputs))
+            next_values = [self.critic_target(own, next_inputs[k], index) for k, (own, index) in enumerate(policies)]
+            targets = batch.gains + batch.discounts * self.critic_target.to_values(th.stack(next_values))[..., 0]
             self._rescale(targets)
             inputs, targets = self.critic.inputs(batch.rows, self._taken(batch)), head.standardise(targets[..., None])
         for k, (encodings, index) in enumerate(policies):
@@ -283,41 +281,6 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
                 self._step_policy(self._sample(self.actor_batch_size) if self.actor_batch_size else own, self.policy)
         self._record({"critic_loss": loss.item(), "target_value": float(head.to_values(targets.mean()))})
 
-    def _fresh_policies(self, batch: Transitions) -> tuple[list[tuple[th.Tensor, Any]], th.Tensor]:
-        """Relabel: given its action, a transition is valid for every theta, so use ones near the current policy."""
-        assert self.relabel_std is not None
-        n_batches, n_groups, n_rows = batch.gains.shape
-        noise = self._perturber.noise(n_groups, self.relabel_std, mirrored=True)[:n_groups]
-        policies = self.policy.current(self.policy.theta + th.as_tensor(noise, device=self.device))
-        encodings, next_rows = self.critic.encoding(policies), batch.next_rows.transpose(0, 1).flatten(1, 2)
-        inputs = self.critic.inputs(next_rows, self._chosen(self.policy.network.outputs(policies, next_rows)))
-        next_values = self.critic_target(encodings, inputs).unflatten(1, (n_batches, n_rows)).transpose(0, 1)
-        return [(encodings, None)] * n_batches, next_values
-
-    def _stored_policies(self, batch: Transitions) -> tuple[list[tuple[th.Tensor, Any]], th.Tensor]:
-        """Each batch's distinct policies with an index into them, and their values at the next states."""
-        policies = []
-        for draws in batch.draws:
-            distinct, index = draws[:, 0].unique(return_inverse=True)
-            policies.append((self._encode_stored(distinct.tolist()), index))
-        inputs = self.critic.inputs(batch.next_rows, self._chosen(batch.next_outputs))
-        values = [
-            self.critic_target(encodings, own, index) for (encodings, index), own in zip(policies, inputs, strict=True)
-        ]
-        return policies, th.stack(values)
-
-    def _encode_stored(self, draws: list[int]) -> th.Tensor:
-        stored, encoding = self.replay_buffer.policies, self.critic.encoding
-        if not isinstance(encoding, ProbingEncoding):
-            return encoding(Policies.join([stored[draw] for draw in draws]).to(self.device))
-        # The probing states are fixed, so each policy is run on them once.
-        if new := [draw for draw in draws if draw not in self._probed]:
-            encoded = encoding(Policies.join([stored[draw] for draw in new]).to(self.device))
-            self._probed.update(zip(new, to_numpy(encoded), strict=True))
-            if len(self._probed) > 2 * len(stored):
-                self._probed = {draw: row for draw, row in self._probed.items() if draw in stored}
-        return th.as_tensor(np.array([self._probed[draw] for draw in draws]), device=self.device)
-
     def _actor_gradient(self, batch: Transitions, policy: ThetaPolicy) -> th.Tensor:
         """What the policy ascends: the algorithm's gradient, and a pull away from saturation."""
         encoding, network = self.critic.encoding, policy.network
@@ -327,10 +290,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             outputs, probed = network.outputs(policy.current(), rows[None]).split([len(batch.rows), self.n_probes], 1)
             encoded = encoding.summarise(policy.head.behaviour(probed))
         else:
-            outputs, encoded = (
-                network.outputs(policy.current(), batch.rows[None]),
-                ThetaCandidates(policy).encode(encoding),
-            )
+            encoded = ThetaCandidates(policy).encode(encoding)
+            outputs = network.outputs(policy.current(), batch.rows[None])
         objective = self._objective(batch, outputs, encoded)
         if self.saturation_coef and policy.head.saturates:
             objective = objective - self.saturation_coef * outputs[..., : network.shapes[-1][1]].square().mean()
@@ -341,6 +302,9 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         policy.optimizer.step()
 
     # The critic without an environment.
+
+    def stored_policies(self) -> list[Policies]:
+        return list(self.replay_buffer.policies.values())
 
     def _require_critic(self) -> None:
         if not self._n_critic_steps or not self.replay_buffer.size():
@@ -362,14 +326,14 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             encodings = candidate.encode(self.critic.encoding)
             behaviours = candidate.behaviour(rows)
             for encoding, behaviour in zip(encodings, behaviours, strict=True):
-                weights, actions = self._first_actions(behaviour) if action is None else (1.0, given[None])
+                actions = self._first_actions(behaviour) if action is None else given[None]
                 each = self.critic(rows.expand(len(actions), -1, -1), actions, encoding[None])
-                values.append(self.critic.head.to_values((weights * each).sum(0)))
+                values.append(self.critic.head.to_values(each.mean(0)))
         return th.stack(values) if is_batch else th.stack(values).mean(1), None
 
-    def _first_actions(self, behaviour: th.Tensor) -> tuple[Any, th.Tensor]:
-        """Weights and critic inputs (choices, states, features) that average to the value of behaving so."""
-        return 1.0, behaviour[None, :, : self._action_size()]
+    def _first_actions(self, behaviour: th.Tensor) -> th.Tensor:
+        """Critic inputs (choices, states, features) whose values average to that of behaving so."""
+        return behaviour[None, :, : self._action_size()]
 
     def _teach(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
         self._require_critic()
@@ -389,7 +353,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         check_count("n_steps", n_steps, optional=True)
         buffer = self.replay_buffer
         if data is not None:
-            arrays = data if isinstance(data, dict) else read_arrays(data)
+            arrays = read_arrays(data)
             buffer.check(arrays)
             if (needed := buffer.size() + len(arrays["rewards"])) > buffer.capacity:
                 raise ValueError(f"The data does not fit in the buffer: raise `buffer_size` to {needed}")
@@ -408,7 +372,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         return [*super()._optimizers(), self.critic_optimizer]
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_perturber", "_probed"]
+        return [*super()._excluded_save_params(), "_perturber", "_labels"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()
@@ -420,7 +384,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
         self.replay_buffer.reset()
         self.replay_buffer.extend(arrays)
-        self._probed.clear()
+        if arrays and not self.policy.normalizer.count:
+            self.policy.normalizer.observe(arrays["rows"])
 
     def _export_buffer(self) -> dict[str, np.ndarray]:
         return self.replay_buffer.export()

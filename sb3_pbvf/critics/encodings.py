@@ -28,7 +28,7 @@ class ProbingEncoding(nn.Module):
     What a policy does in a set of visited states. Its size does not depend on the policy's.
 
     :param exact: Describe a deterministic choice by its outcome, and not by its logits' softmax. Policies that act
-        alike then look alike, whatever their architecture; but nearby policies are harder to tell apart.
+        alike then look alike, whatever their architecture; but there is no slope to climb.
     """
 
     probes: th.Tensor

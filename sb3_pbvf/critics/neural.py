@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch as th
 from torch import nn
 
-from sb3_pbvf.checks import check_flag, check_number, check_widths
+from sb3_pbvf.checks import check_activation, check_flag, check_memory, check_number, check_widths
 
 
 class ValueNetwork(nn.Module):
@@ -42,9 +42,14 @@ class ValueNetwork(nn.Module):
         check_widths("the critic's net_arch", net_arch)
         if not net_arch:
             raise ValueError("The critic's `net_arch` needs at least one layer")
+        check_activation(activation_fn)
         check_flag("layer_norm", layer_norm)
         check_flag("normalize_targets", normalize_targets)
         check_number("theta_decay", theta_decay)
+        n_weights = sum(i * o for i, o in pairwise([encoding_size + local_size, *net_arch]))
+        # Weights, gradients, Adam's two moments, a target network and the copy that undoes a divergence.
+        remedy = 'Use `encoding="probing"`, or narrow the `net_arch` in `critic_kwargs`.'
+        check_memory(f"A critic of {n_weights:,} weights", 24 * n_weights, remedy)
         self.normalize_targets, self.theta_decay = normalize_targets, theta_decay
         self.theta_path = nn.Linear(encoding_size, net_arch[0], bias=local_size == 0)
         self.local_path = nn.Linear(local_size, net_arch[0]) if local_size else None

@@ -1,6 +1,6 @@
 """A one-dimensional linear-quadratic regulator, whose optimum is known."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -12,10 +12,11 @@ class LQR(gym.Env):
     s′ = s + a, clipped to ±2, with reward −s² − a², from s = 1, for 50 steps.
 
     The best policy a = w s + b has w = −0.618 and b = 0, and returns −1.618. For theta to be (w, b), use a
-    ``LinearPolicy`` with ``squash_output=False`` and ``normalize_observations=False``.
+    ``LinearPolicy`` with ``policy_kwargs=LQR.POLICY_KWARGS``.
     """
 
     HORIZON, STATE_LIMIT, ACTION_LIMIT = 50, 2.0, 20.0
+    POLICY_KWARGS: ClassVar[dict[str, Any]] = {"squash_output": False, "normalize_observations": False}
 
     def __init__(self) -> None:
         self.observation_space = spaces.Box(-self.STATE_LIMIT, self.STATE_LIMIT, (1,), np.float32)

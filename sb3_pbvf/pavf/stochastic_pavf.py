@@ -34,9 +34,9 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 2e-3,
+        learning_rate: float | Schedule = 1e-3,
         critic_learning_rate: float | Schedule = 2e-3,
-        delta_std: float | Schedule = 0.3,
+        delta_std: float | Schedule = 0.25,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         theta_gradient: bool = True,
@@ -44,18 +44,18 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         max_ratio: float | None = 10.0,
         encoding: str = "probing",
         n_probes: int = 32,
-        buffer_size: int = 1_000_000,
-        learning_starts: int = 1000,
+        buffer_size: int | None = None,
+        learning_starts: int = 2000,
         batch_size: int = 256,
         actor_batch_size: int | None = None,
         train_freq: int = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
         gamma: float = 0.98,
-        n_steps: int = 1,
+        n_steps: int = 3,
         tau: float = 0.3,
         target_update_interval: int = 17,
-        saturation_coef: float = 3e-3,
+        saturation_coef: float = 5e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -91,9 +91,9 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         head = self.policy.head
         return head.features(th.as_tensor(head.sample(to_numpy(outputs), self.rng), device=outputs.device))
 
-    def _first_actions(self, behaviour: th.Tensor) -> tuple[Any, th.Tensor]:
+    def _first_actions(self, behaviour: th.Tensor) -> th.Tensor:
         # A fixed sample, so that an estimate is the same each time it is asked for.
-        return 1 / 64, self.policy.head.sample_features(behaviour, 64, np.random.default_rng(0))
+        return self.policy.head.sample_features(behaviour, 64, np.random.default_rng(0))
 
     def _objective(self, batch: Transitions, outputs: th.Tensor, encoding: th.Tensor) -> th.Tensor:
         """A surrogate: the weight and the advantage are constants, and the gradient flows through log π and Q."""

@@ -6,7 +6,7 @@ from sb3_pbvf.policies.network import Network, Policies
 
 
 class Actor:
-    """Acts in ``n_envs`` environments at once. The layer views are cut once, and new policies are written under them."""
+    """Acts in all environments at once. The layer views are cut once, and new policies are written under them."""
 
     def __init__(self, network: Network, n_envs: int, rng: np.random.Generator, action_std: float = 0.0) -> None:
         self.network, self.head, self.rng, self.action_std = network, network.head, rng, action_std

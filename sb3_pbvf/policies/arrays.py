@@ -18,8 +18,9 @@ def like(constant: np.ndarray, x: Array) -> Array:
     return constant if isinstance(x, np.ndarray) else th.as_tensor(constant, device=x.device)
 
 
-def single(x: Array) -> Array:
-    return x.astype(np.float32) if isinstance(x, np.ndarray) else x.float()
+def cast(x: Array, dtype: Any) -> Array:
+    """To a NumPy dtype, or its torch equal."""
+    return x.astype(dtype, copy=False) if isinstance(x, np.ndarray) else x.to(getattr(th, np.dtype(dtype).name))
 
 
 def clip(x: Array, low: np.ndarray, high: np.ndarray) -> Array:

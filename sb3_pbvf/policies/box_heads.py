@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from torch import distributions
 
-from sb3_pbvf.policies.arrays import Array, clip, like, namespace
+from sb3_pbvf.policies.arrays import Array, cast, clip, like, namespace
 from sb3_pbvf.policies.heads import ActionHead, strata
 
 # Keeps likelihoods and their gradients finite, wherever an update or a perturbation takes a deviation.
@@ -54,8 +54,7 @@ class BoxHead(ActionHead):
     def to_env(self, actions: Array) -> Array:
         if self.rescales:
             actions = actions * like(self.radius, actions) + like(self.centre, actions)
-        actions = clip(actions, self.low, self.high).reshape(-1, *self.shape)
-        return actions.astype(self.dtype, copy=False) if isinstance(actions, np.ndarray) else actions
+        return clip(cast(actions, self.dtype), self.low, self.high).reshape(-1, *self.shape)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         offsets = actions.reshape(-1, self.action_size) - self.centre

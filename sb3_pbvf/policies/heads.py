@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from torch import distributions, nn
 
-from sb3_pbvf.policies.arrays import Array, like
+from sb3_pbvf.policies.arrays import Array, cast, like
 
 
 def strata(n: int, size: int, rng: np.random.Generator) -> th.Tensor:
@@ -67,7 +67,7 @@ class ActionHead(nn.Module, ABC):
         """Features (n, states, features) of actions spread evenly over a stochastic behaviour (states, features)."""
 
     def sharpen(self, behaviour: th.Tensor) -> th.Tensor:
-        """``behaviour`` with any smoothing undone, but with the smooth one's gradient."""
+        """``behaviour`` with any smoothing undone."""
         return behaviour
 
 
@@ -114,8 +114,7 @@ class SoftmaxHead(ActionHead):
         return distributions.Independent(distributions.Categorical(logits=logits, validate_args=False), 1, False)
 
     def to_env(self, actions: Array) -> Array:
-        actions = (actions + like(self.start, actions)).reshape(-1, *self.shape)
-        return actions.astype(self.dtype, copy=False) if isinstance(actions, np.ndarray) else actions
+        return cast((actions + like(self.start, actions)).reshape(-1, *self.shape), self.dtype)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(-1, self.action_size).astype(np.int64) - self.start
@@ -127,9 +126,7 @@ class SoftmaxHead(ActionHead):
         return self._logits(outputs * self.inverse_temperature).softmax(-1).flatten(-2)
 
     def sharpen(self, behaviour: th.Tensor) -> th.Tensor:
-        if self.stochastic:
-            return behaviour
-        return self.features(self.mode(behaviour)) + (behaviour - behaviour.detach())
+        return behaviour if self.stochastic else self.features(self.mode(behaviour))
 
     def sample_features(self, behaviour: th.Tensor, n: int, rng: np.random.Generator) -> th.Tensor:
         bounds = behaviour.unflatten(-1, (self.action_size, self.n_choices)).cumsum(-1)[..., :-1]

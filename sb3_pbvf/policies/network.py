@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_pbvf.policies.arrays import Array, namespace, single, to_numpy
+from sb3_pbvf.policies.arrays import Array, cast, namespace, to_numpy
 from sb3_pbvf.policies.heads import ActionHead
 from sb3_pbvf.policies.observations import ObservationLayout
 
@@ -79,8 +79,8 @@ class Network:
         named = extractor.named_parameters() if extractor else ()
         self.extractor_shapes = {name: weight.shape for name, weight in named if weight.requires_grad}
         self.extractor_sizes = [shape.numel() for shape in self.extractor_shapes.values()]
-        n_inputs = extractor.features_dim if extractor else layout.size
-        self.shapes: list[tuple[int, int]] = list(pairwise([n_inputs, *net_arch, len(head.initial_bias)]))  # type: ignore[arg-type]
+        n_inputs: Any = extractor.features_dim if extractor else layout.size
+        self.shapes: list[tuple[int, int]] = list(pairwise([n_inputs, *net_arch, len(head.initial_bias)]))
         dense_sizes = [size for i, o in self.shapes for size in (i * o, o)]
         self.sizes = [sum(self.extractor_sizes), *dense_sizes, len(head.initial_free)]
         self.size, self.n_outputs = sum(self.sizes), self.shapes[-1][1] + self.sizes[-1]
@@ -142,7 +142,7 @@ class Network:
     def run(self, views: Views, mean: Array, scale: Array, rows: Array) -> Array:
         """``outputs``, for callers that keep the views between calls."""
         # Centring comes before the drop to single precision, which a large offset would not survive.
-        x = single((rows - mean) * scale)
+        x = cast((rows - mean) * scale, np.float32)
         if self.extractor:
             x = self._extract(views.extractor, x)
         hidden = False

@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_pbvf.policies.arrays import Array, like, namespace
+from sb3_pbvf.policies.arrays import Array, cast, like, namespace
 
 
 class Categories:
@@ -19,7 +19,7 @@ class Categories:
         self.values = np.concatenate([np.arange(n) for n in counts]) + np.ravel(space.start)[self.columns]
 
     def __call__(self, x: Array) -> Array:
-        return x[:, like(self.columns, x)] == like(self.values, x)
+        return cast(x[:, like(self.columns, x)] == like(self.values, x), np.uint8)
 
 
 class _Part:
@@ -32,10 +32,10 @@ class _Part:
                 "or a Dict of these"
             )
         self.categories = Categories(space) if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)) else None
-        self.space = space
-        self.shape = (len(self.categories.values),) if self.categories else space.shape
+        self.space_shape, self.space_dtype = space.shape or (), space.dtype
+        self.shape = (len(self.categories.values),) if self.categories else self.space_shape
         self.width = int(np.prod(self.shape))
-        self.n_values = int(np.prod(space.shape))
+        self.n_values = int(np.prod(self.space_shape))
         self.dtype = space.dtype if isinstance(space, spaces.Box) else np.dtype(np.uint8)
         self.is_image = is_image_space(space, normalized_image=not normalize_images)
         # Standardising a pixel or an indicator would blow up the ones that are rarely lit.
@@ -48,7 +48,7 @@ class _Part:
 
     def unflatten(self, rows: np.ndarray) -> np.ndarray:
         values = self.categories.values[rows.nonzero()[1]] if self.categories else rows
-        return values.reshape(len(rows), *self.space.shape).astype(self.space.dtype)
+        return values.reshape(len(rows), *self.space_shape).astype(self.space_dtype)
 
 
 class ObservationLayout:
@@ -71,7 +71,7 @@ class ObservationLayout:
         if not self.is_dict:
             return self.parts[""].flatten(obs)
         rows = [part.flatten(obs[key]) for key, part in self.parts.items()]
-        return namespace(rows[0]).concatenate(rows, axis=1)
+        return namespace(rows[0]).concatenate([cast(own, self.dtype) for own in rows], axis=1)
 
     def flatten_one(self, obs: Any) -> np.ndarray:
         """The row of one observation that may hold plain Python numbers."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,15 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_pbvf.checks import check_choice, check_count, check_flag, check_memory, check_number, check_widths
+from sb3_pbvf.checks import (
+    check_activation,
+    check_choice,
+    check_count,
+    check_flag,
+    check_memory,
+    check_number,
+    check_widths,
+)
 from sb3_pbvf.files import replacing
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.box_heads import BoxHead, CorrelatedHead, GaussianHead, MixtureHead
@@ -23,6 +32,7 @@ from sb3_pbvf.policies.normalizer import Normalizer
 from sb3_pbvf.policies.observations import ObservationLayout
 
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_SMALLEST_IMAGE = 36
 
 
 class ThetaPolicy(BasePolicy):
@@ -70,6 +80,7 @@ class ThetaPolicy(BasePolicy):
         # Taken from locals(), so that no argument can be forgotten in a saved policy.
         arguments = {k: v for k, v in locals().items() if k not in ("self", "lr_schedule", "__class__")}
         check_widths("net_arch", net_arch)
+        check_activation(activation_fn)
         for name in "stochastic", "squash_output", "normalize_observations", "normalize_images":
             check_flag(name, arguments[name])
         extractor_class = features_extractor_class or self.default_extractor
@@ -91,7 +102,18 @@ class ThetaPolicy(BasePolicy):
         only_flattens = extractor_class is FlattenExtractor or (
             extractor_class is CombinedExtractor and not self.layout.has_images
         )
+        if extractor_class in (NatureCNN, CombinedExtractor) and not only_flattens:
+            sides = [min(part.shape[1:]) for part in self.layout.parts.values() if part.is_image]
+            if min(sides, default=_SMALLEST_IMAGE) < _SMALLEST_IMAGE:
+                raise ValueError(
+                    f"Images under {_SMALLEST_IMAGE} pixels are too small for NatureCNN: pass a "
+                    '`features_extractor_class`, or the policy "auto", which flattens them'
+                )
         extractor = None if only_flattens else self.make_features_extractor().eval()
+        for module in extractor.modules() if extractor else ():
+            if isinstance(module, NatureCNN):
+                # As SB3's PPO does. Under torch's own initialisation its features barely depend on the image.
+                module.apply(partial(self.init_weights, gain=2**0.5))
         self.network = Network(self.layout, self.head, net_arch, activation_fn, extractor)
         check_memory(f"Training {self.network.size:,} parameters", 32 * self.network.size, "Narrow `net_arch`.")
         rng = np.random.default_rng(int(th.randint(2**62, ())))
@@ -99,7 +121,7 @@ class ThetaPolicy(BasePolicy):
         if extractor:
             # Registered to be saved and to follow the device; only theta is trained.
             self.extractor_template = extractor.requires_grad_(False)
-        fast = {"fused": True} if optimizer_class is th.optim.Adam and not self.optimizer_kwargs else {}
+        fast: dict[str, Any] = {"fused": True} if optimizer_class is th.optim.Adam and not self.optimizer_kwargs else {}
         self.optimizer = optimizer_class([self.theta], lr=float(lr_schedule(1)), **self.optimizer_kwargs, **fast)  # type: ignore[call-arg]
 
     def _make_head(
@@ -133,7 +155,7 @@ class ThetaPolicy(BasePolicy):
     def parameters(self, recurse: bool = True) -> Any:
         return iter([self.theta])
 
-    def load_from_vector(self, vector: np.ndarray) -> None:
+    def load_from_vector(self, vector: Any) -> None:
         if np.shape(vector) != self.theta.shape:
             raise ValueError(
                 f"This policy has {len(self.theta)} parameters, but the vector's shape is {np.shape(vector)}"
@@ -250,7 +272,7 @@ class MultiInputPolicy(ThetaPolicy):
 def policy_class_for(space: spaces.Space) -> type[ThetaPolicy]:
     """The policy named ``"auto"``. Images too small for ``NatureCNN`` are flattened like any other observation."""
     parts = list(space.values()) if isinstance(space, spaces.Dict) else [space]
-    sides = [min(part.shape[1:]) for part in parts if is_image_space(part)]
-    if not sides or min(sides) < 36:
+    sides = [min((part.shape or ())[1:]) for part in parts if is_image_space(part)]
+    if not sides or min(sides) < _SMALLEST_IMAGE:
         return MlpPolicy
     return MultiInputPolicy if isinstance(space, spaces.Dict) else CnnPolicy

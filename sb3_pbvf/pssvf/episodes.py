@@ -124,6 +124,8 @@ def complete_data(data: Any, policy: ThetaPolicy) -> dict[str, np.ndarray]:
         "numbers": np.arange(n),
     }
     arrays = {**defaults, **{name: np.asarray(values) for name, values in data.items()}, "theta": theta}
+    if arrays["returns"].shape == (n, 1):
+        arrays["returns"] = arrays["returns"][:, 0]
     shapes = {name: default.shape for name, default in defaults.items()} | {"returns": (n,)}
     shapes["states"] = (n, max((1, *arrays["states"].shape[1:2])), layout.size)
     check_arrays(arrays, shapes, f"It needs one entry for each of the {n} thetas, from this model's environment.")

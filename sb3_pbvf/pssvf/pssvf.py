@@ -15,13 +15,14 @@ from torch import nn
 from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
 from sb3_pbvf.common.base import with_overrides
 from sb3_pbvf.common.collector import Segment
-from sb3_pbvf.common.exploration import Perturber, output_change
+from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
 from sb3_pbvf.common.start_order import StartOrder
-from sb3_pbvf.critics.candidates import Candidates, ThetaCandidates
+from sb3_pbvf.critics.candidates import Candidates
 from sb3_pbvf.critics.encodings import make_encoding
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.heads import SoftmaxHead
 from sb3_pbvf.policies.network import Policies
 from sb3_pbvf.pssvf.ascent import climb
 from sb3_pbvf.pssvf.critics import EpisodeCritic, GaussianProcessCritic, NeuralCritic
@@ -48,7 +49,6 @@ _PROCESS_DEFAULTS = {"length_scale": 4.0, "noise": 0.05}
 # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
 _STEPS_PER_UPDATE, _MOST_EPISODES_PER_UPDATE = 200, 16
 _N_STARTS = 8
-X = dict(hp=4, exact=True, sc=0.3, boost=0.0, n0=30, pw=0.5)
 
 
 class PSSVF(ParameterBasedAlgorithm):
@@ -105,7 +105,7 @@ class PSSVF(ParameterBasedAlgorithm):
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 0.12,
-        delta_std: float | Schedule = 0.25,
+        delta_std: float | Schedule = 0.35,
         scale_noise: bool = True,
         mirrored: bool = True,
         normalize_step: bool = True,
@@ -177,7 +177,7 @@ class PSSVF(ParameterBasedAlgorithm):
         self.memory = EpisodeMemory(capacity, self.window)
         self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
         self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
-        self._history: HistoryCritic | None = None
+        self._histories: dict[bool, HistoryCritic] = {}
         self._remote: RemoteCollector | None = None
         encoding = self.encoding or ("flat" if self.policy.network.is_linear else "probing")
         shared = make_encoding(encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
@@ -227,18 +227,15 @@ class PSSVF(ParameterBasedAlgorithm):
         episode.extend(segment.rows, segment.rewards, self.gamma, self.rng)
         self.policy.normalizer.observe(segment.rows)
         if segment.done:
-            self._finish(segment.episode, episode)
+            for released in self._order.finish(segment.episode, episode):
+                self._add(released)
         else:
             self._running[segment.episode] = episode
-
-    def _finish(self, number: int, episode: Episode) -> None:
-        for released in self._order.finish(number, episode):
-            self._add(released)
 
     def _add(self, episode: Episode) -> None:
         self.memory.add(episode)
         self._n_new += 1
-        self._history = None
+        self._histories = {}
 
     def _has_enough(self) -> bool:
         if self.n_episodes is not None:
@@ -259,31 +256,18 @@ class PSSVF(ParameterBasedAlgorithm):
             critic.set_learning_rate(self._scheduled("critic_learning_rate"))
         critic.fit(self.memory)
         states = self._typical_states()
-        if self.normalize_step:
-            # More evidence earns a longer step, as the error of a mean falls with its root.
-            length = self._scheduled("learning_rate") * self._scheduled("delta_std") * max(n_new / 2, 1) ** X["pw"]
-            length *= 1 + X["boost"] / (1 + self.memory.numbers[-1] / 2 / X["n0"])
-            for _ in range(self.actor_steps):
-                self._step(to_numpy(critic.gradient(self.policy.current())), length / self.actor_steps, states)
-        else:
-            for _ in range(self.actor_steps):
-                self.policy.theta.grad = -critic.gradient(self.policy.current())[0]
+        # More evidence earns a longer step, as the error of a mean falls with its root.
+        length = self._scheduled("learning_rate") * self._scheduled("delta_std") * math.sqrt(max(n_new / 2, 1))
+        for _ in range(self.actor_steps):
+            gradient = critic.gradient(self.policy.current())
+            if self.normalize_step:
+                self._perturber.step(to_numpy(gradient), length / self.actor_steps, states)
+            else:
+                self.policy.theta.grad = -gradient[0]
                 self.policy.optimizer.step()
         self._perturber.calibrate(states)
         with th.no_grad():
             self._record({"predicted_value": float(critic.value(critic.encoding(self.policy.current())))})
-
-    def _step(self, gradient: np.ndarray, length: float, states: np.ndarray) -> None:
-        """Move along the gradient, in the noise's own metric, by ``length`` in the units of ``delta_std``."""
-        shape = self._perturber.shape
-        direction = gradient.astype(np.float64) * shape
-        if not (norm := np.sqrt(np.square(direction).mean())):
-            return
-        direction = (direction * shape / norm).astype(np.float32)
-        if self._perturber.calibrates:
-            direction *= 0.1
-            direction /= max(output_change(self.policy.network, self.policy.snapshot(), direction, states), 1e-6)
-        self.policy.theta.data.add_(th.as_tensor(direction[0], device=self.device) * length)
 
     def _log_errors(self, episodes: list[Episode]) -> None:
         returns = [episode.total for episode in episodes]
@@ -300,40 +284,37 @@ class PSSVF(ParameterBasedAlgorithm):
 
     # The critic without an environment.
 
-    def _global_critic(self) -> HistoryCritic | NeuralCritic:
+    def _global_critic(self, exact: bool = False) -> HistoryCritic | NeuralCritic:
         """The critic of all that has been seen, where the Gaussian process of training knows only its window."""
         if isinstance(self.critic, NeuralCritic) and self.critic.fitted:
             return self.critic
         if isinstance(self.critic, NeuralCritic) or len(self.memory) < 2:
             raise ValueError("The critic has seen too few episodes: call `learn` or `learn_offline` first")
-        if self._history is None:
-            encoding = make_encoding(self.encoding or "probing", self.policy, X["hp"] * self.n_probes, exact=X["exact"])
-            self._history = HistoryCritic(encoding, self.memory.episodes, self.device)
-        return self._history
+        exact = exact and isinstance(self.policy.head, SoftmaxHead)
+        if exact not in self._histories:
+            encoding = make_encoding(self.encoding or "probing", self.policy, 4 * self.n_probes, exact)
+            self._histories[exact] = HistoryCritic(encoding, self.memory.episodes, self.device)
+        return self._histories[exact]
 
     @th.no_grad()
     def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, th.Tensor | None]:
         if obs is not None or action is not None:
             raise ValueError("PSSVF's critic V(θ) takes no `obs` or `action`")
-        critic = self._global_critic()
+        critic = self._global_critic(exact=True)
         encodings = th.cat([candidate.encode(critic.encoding) for candidate in candidates])
         return critic.estimate(encodings) if isinstance(critic, HistoryCritic) else (critic.value(encodings), None)
 
-    def _climb(self, policy: ThetaPolicy, starts: th.Tensor, n_steps: int | None) -> None:
-        critic = self._global_critic()
-        scale = X["sc"] * th.as_tensor(policy.network.fan_in_scale(), device=self.device) ** 2
-        best = climb(
-            critic,
-            lambda thetas: ThetaCandidates(policy, thetas).encode(critic.encoding),
-            starts,
-            scale,
-            n_steps or 200,
-        )
-        policy.theta.data.copy_(best)
-
     def _teach(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
         noise = rng.standard_normal((_N_STARTS, student.network.size), np.float32) * student.network.fan_in_scale()
-        self._climb(student, student.theta.detach() + 0.3 * th.as_tensor(noise, device=self.device), n_steps)
+        climb(
+            self._global_critic(),
+            student,
+            student.theta.detach() + 0.3 * th.as_tensor(noise, device=self.device),
+            n_steps,
+        )
+
+    def stored_policies(self) -> list[Policies]:
+        return [episode.policy for episode in self.memory.episodes]
 
     def recorded_episodes(self) -> dict[str, np.ndarray]:
         """The kept episodes as arrays with a row each, ``theta`` and ``returns`` among them, for ``learn_offline``."""
@@ -355,10 +336,10 @@ class PSSVF(ParameterBasedAlgorithm):
                 self.critic.set_learning_rate(self._scheduled("critic_learning_rate", 1.0))
                 for _ in range(200):
                     self.critic.fit(self.memory)
-            self._global_critic()
+            critic = self._global_critic()
             best = sorted(self.memory.episodes, key=lambda episode: -episode.total)[:_N_STARTS]
             starts = self.policy.network.rebase(policies_of(best, self.device), *self.policy.current()[1:])
-            self._climb(self.policy, starts, n_steps)
+            climb(critic, self.policy, starts, n_steps)
         self._n_new = 0
         return self
 
@@ -379,17 +360,8 @@ class PSSVF(ParameterBasedAlgorithm):
         return super()._optimizers() + ([self.critic.optimizer] if isinstance(self.critic, NeuralCritic) else [])
 
     def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            "_perturber",
-            "_errors",
-            "_drawn",
-            "_running",
-            "_order",
-            "memory",
-            "_history",
-            "_remote",
-        ]
+        rebuilt = ["memory", "_perturber", "_errors", "_histories", "_remote", "_drawn", "_running", "_order"]
+        return super()._excluded_save_params() + rebuilt
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         optimizer = ["critic.optimizer"] if self.critic_type == "neural" else []
@@ -401,7 +373,9 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
         self.memory.restore(complete_data(arrays, self.policy) if arrays else {})
-        self._n_new, self._history = min(self._n_new, len(self.memory)), None
+        self._n_new, self._histories = min(self._n_new, len(self.memory)), {}
+        if self.memory and not self.policy.normalizer.count:
+            self.policy.normalizer.observe(states_of(self.memory.episodes))
 
     def _export_buffer(self) -> dict[str, np.ndarray]:
         return self.memory.export()

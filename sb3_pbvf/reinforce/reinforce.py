@@ -57,9 +57,9 @@ class REINFORCE(ThetaAlgorithm):
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 5e-3,
         n_episodes: int = 4,
-        gamma: float = 1.0,
+        gamma: float = 0.99,
         reward_to_go: bool = True,
-        discount_gradient: bool = True,
+        discount_gradient: bool = False,
         baseline: str | None = "mean",
         critic_learning_rate: float | Schedule = 3e-3,
         ent_coef: float | Schedule = 0.0,
@@ -108,6 +108,8 @@ class REINFORCE(ThetaAlgorithm):
         self._batch_policy: Policies | None = None
 
     def _warm_start(self, weights: Any) -> None:
+        if isinstance(weights, (str, float, int)):
+            raise ValueError(f"`initial_weights` must be a policy, its state_dict or a vector, not {weights!r}")
         weights = weights.state_dict() if isinstance(weights, ThetaPolicy) else weights
         if isinstance(weights, Mapping):
             if (shape := tuple(weights["theta"].shape)) != self.policy.theta.shape:

@@ -40,11 +40,11 @@ def _read_hyperparameters(manager: Any) -> tuple[dict[str, Any], dict[str, Any]]
 
 
 def register() -> None:
-    """Make ``reinforce``, ``pssvf``, ``psvf``, ``pavf`` and ``spavf`` known to the Zoo's scripts. Call it before them."""
+    """Make the five algorithms known to the Zoo's scripts. Call it before them."""
     ALGOS.update(ALGORITHMS)
     for name, space in SPACES.items():
         HYPERPARAMS_SAMPLER[name] = sampler(space)
         # A trial's parameters are already the constructor's arguments.
-        HYPERPARAMS_CONVERTER[name] = dict
+        HYPERPARAMS_CONVERTER[name] = dict.copy
     # The Zoo has no hook for a plugin's hyperparameter files. Its own algorithms pass through unchanged.
     ExperimentManager.read_hyperparameters = _read_hyperparameters  # type: ignore[method-assign, assignment]

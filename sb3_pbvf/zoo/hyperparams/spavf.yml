@@ -8,4 +8,3 @@ atari:
   <<: *default
   env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
-  buffer_size: 20_000

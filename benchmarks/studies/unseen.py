@@ -1,0 +1,43 @@
+"""How well ``estimate_value`` ranks 100 policies that never ran."""
+
+from concurrent.futures import Executor
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from scipy.stats import spearmanr
+
+import sb3_pbvf
+from benchmarks.studies.common import per_seed, spread, true_returns
+from benchmarks.tables import table
+from sb3_pbvf.envs import LQR
+
+CASES = [("PSSVF", "LQR", 20_000), ("PSSVF", "Swimmer-v5", 200_000)]
+CASES += [(name, "LQR", 10_000) for name in ("PSVF", "PAVF", "StochasticPAVF")]
+CASES += [(name, "Swimmer-v5", 20_000) for name in ("PSVF", "PAVF", "StochasticPAVF")]
+
+
+def _run(algorithm: str, task: str, steps: int, seed: int) -> float:
+    envs = [LQR() if task == "LQR" else gym.make(task) for _ in range(2)]
+    policy_kwargs = LQR.POLICY_KWARGS if task == "LQR" else None
+    model = getattr(sb3_pbvf, algorithm)("LinearPolicy", envs[0], policy_kwargs=policy_kwargs, seed=seed)
+    path, rng = [], np.random.default_rng(seed + 1000)
+    for _ in range(20):
+        path.append(model.learn(steps // 20, reset_num_timesteps=False).policy.snapshot())
+    network, current = model.policy.network, model.policy.current()
+    centres = np.repeat([network.rebase(own.to(model.device), *current[1:])[0].numpy() for own in path], 5, 0)
+    thetas = centres + model.delta_std * network.fan_in_scale() * rng.standard_normal(centres.shape)
+    return spearmanr(model.estimate_value(thetas), true_returns(model, thetas, envs[1])).statistic
+
+
+def main(executor: Executor, seeds: range, scale: float, folder: Path) -> str:
+    found = per_seed(executor, _run, [(name, task, int(steps * scale)) for name, task, steps in CASES], seeds)
+    return (
+        "Spearman's correlation of `estimate_value` with one episode's undiscounted return, after training a linear "
+        "policy with defaults. The 100 policies are fresh perturbations, as large as in training, of the policy at "
+        "20 even points of the run.\n\n"
+        + table(
+            ["Algorithm", "Task", "Steps", "Median", "Each seed"],
+            [[*case, *spread(own)] for case, own in found.items()],
+        )
+    )

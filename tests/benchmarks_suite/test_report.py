@@ -1,0 +1,66 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import speed, stats
+from benchmarks.__main__ import RESULTS
+from benchmarks.results import Series, load_suite
+from benchmarks.studies import baselines, lqr, offline, unseen, zero_shot
+from benchmarks.tables import table
+
+
+def series(curves, name="a", peer=None):
+    runs = [{"steps": [0, 10, 20], "seconds": [0, 1, 3], "returns": curve} for curve in curves]
+    return Series("env", name, peer, 20, "", list(range(len(runs))), runs)
+
+
+def test_interquartile_mean_is_neither_mean_nor_median():
+    estimate = stats.interquartile_mean(np.array([0, 1, 2, 3, 5, 14, 20, 1000.0])[:, None])
+    assert estimate.value == 6 and estimate.low < 6 < estimate.high
+
+
+def test_probability_of_improvement_counts_pairs():
+    estimate = stats.probability_of_improvement(np.array([[1.0], [3], [5]]), np.array([[2.0], [3]]))
+    assert estimate.value == pytest.approx(3.5 / 6)
+
+
+def test_curve_summaries():
+    own = series([[0, 10, 4], [0, 2, 8], [0, 0, 0]])
+    assert stats.mean_over_training(own) == 3
+    assert (stats.cost_to_reach(own, 8, "steps"), stats.cost_to_reach(own, 8, "seconds")) == (20, 3)
+    assert stats.cost_to_reach(own, 9, "steps") == math.inf
+
+
+def test_the_better_variant_of_a_peer_stands():
+    variants = [series([[0, 9, 5]], "early", "ARS"), series([[0, 0, 6]], "best", "ARS"), series([[0, 9, 9]], "ours")]
+    assert stats.best_variants(variants)["ARS"].algorithm == "best"
+
+
+def test_text_stays_text():
+    assert table(["a"], [["x|y\n<b>*"]]).splitlines()[-1] == r"| x\|y \<b\>\* |"
+
+
+def test_committed_results_open_whole():
+    loaded = [own for index in RESULTS.glob("*/index.json") for own in load_suite(RESULTS, index.parent.name)]
+    assert loaded and all(len(own.runs) + len(own.failures) == len(own.seeds) for own in loaded)
+
+
+@pytest.mark.parametrize("study, scale", [(baselines, 0.01), (lqr, 0.1), (zero_shot, 0.04), (offline, 0.02)])
+def test_studies_give_their_tables(study, scale, tmp_path):
+    with ThreadPoolExecutor(1) as executor:
+        page = study.main(executor, range(1), scale, tmp_path)
+    assert "|---|" in page and "nan" not in page
+    assert all(f"({Path(figure).name})" in page for figure in tmp_path.iterdir())
+
+
+def test_unseen_policies_are_ranked_on_lqr():
+    assert unseen._run("PSSVF", "LQR", 5000, 0) > 0.8
+
+
+def test_speed_table_has_a_row_for_each_case(monkeypatch):
+    monkeypatch.setattr(speed, "CLASSIC", ["CartPole-v1"])
+    monkeypatch.setattr(speed, "MUJOCO", [])
+    assert speed.pssvf(0.005).count("| CartPole-v1 |") == 4

@@ -1,0 +1,168 @@
+import copy
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+
+from sb3_pbvf import PSSVF, REINFORCE
+from sb3_pbvf.files import FORMAT_VERSION
+from tests.tasks import ALGORITHMS, BUDGET, Cue, OnStep, cues, skill, small, theta
+
+OBSERVATIONS = np.linspace(-1, 1, 9, dtype=np.float32)[:, None]
+
+
+def actions(model):
+    return model.predict(OBSERVATIONS, deterministic=True)[0]
+
+
+def reloaded(model, env=None, **kwargs):
+    model.save(file := io.BytesIO())
+    return type(model).load(file, env, **kwargs)
+
+
+def test_acts_identically_in_a_new_process(tmp_path):
+    expected = {}
+    for algorithm in ALGORITHMS:
+        model = small(algorithm).learn(400)
+        model.save(tmp_path / algorithm.__name__)
+        expected[algorithm.__name__] = actions(model).tolist()
+    script = f"""
+import json, sys, sb3_pbvf
+assert not {{"rl_zoo3", "distributed", "sb3_pbvf.plots"}} & set(sys.modules)
+models = {{name: getattr(sb3_pbvf, name).load(name) for name in {list(expected)}}}
+obs = {OBSERVATIONS.tolist()}
+print(json.dumps({{name: m.predict(obs, deterministic=True)[0].tolist() for name, m in models.items()}}))
+"""
+    assert json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == expected
+
+
+def test_everything_comes_back(algorithm):
+    model = small(algorithm, learning_rate=np.float32(0.01)).learn(430)
+    loaded = reloaded(model)
+    th.testing.assert_close(loaded.get_parameters(), model.get_parameters(), rtol=0, atol=0)
+    np.testing.assert_equal(loaded._export_experience(), model._export_experience())
+    assert model._export_experience() and loaded.num_timesteps == 430
+
+
+def test_twenty_chunks_learn_as_well_as_one_run(algorithm):
+    model = small(algorithm)
+    for _ in range(20):
+        model = reloaded(model.learn(BUDGET[algorithm] // 20), Cue())
+    assert skill(model) > max(skill(small(algorithm).learn(BUDGET[algorithm])) - 0.05, 0.85)
+
+
+def test_noise_and_start_states_do_not_replay(algorithm):
+    def first_steps(model):
+        seen = []
+        model.learn(30, OnStep(lambda c: seen.append((c.locals["new_obs"].item(), c.locals["actions"].item()))))
+        return np.array(seen)
+
+    model = small(algorithm, learning_rate=0.0)
+    first = first_steps(model)
+    second, again = first_steps(reloaded(model, Cue(), seed=0)), first_steps(reloaded(model, Cue()))
+    assert np.array_equal(second, again)
+    assert (first[:, 0] != second[:, 0]).any() and not np.isin(second[np.abs(second[:, 1]) < 1, 1], first[:, 1]).any()
+
+
+def test_other_environments(algorithm):
+    model = small(algorithm).learn(205)
+    for force_reset in True, False:
+        loaded = reloaded(model, cues(3), force_reset=force_reset).learn(300, reset_num_timesteps=False)
+        assert loaded.num_timesteps == 505
+    model.set_env(env := Cue())
+    model.learn(100, reset_num_timesteps=False)
+    assert env.n_steps == 100
+    with pytest.raises(ValueError, match="spaces do not match"):
+        model.set_env(Cue(spaces.Discrete(2)))
+    with pytest.raises(ValueError, match="no environment"):
+        reloaded(model).learn(1)
+
+
+def test_set_parameters_reaches_the_rollouts(algorithm):
+    trained, fresh = small(algorithm).learn(BUDGET[algorithm]), small(algorithm, seed=1, learning_rate=0.0).learn(25)
+    fresh.set_parameters(copy.deepcopy(trained.get_parameters()))
+    assert np.array_equal(actions(fresh), actions(trained))
+    rewards = []
+    fresh.learn(200, OnStep(lambda c: rewards.append(c.locals["rewards"][0])), reset_num_timesteps=False)
+    assert np.mean(rewards) > 0.7
+
+
+def test_policy_saves_alone(algorithm, tmp_path):
+    model = small(
+        algorithm, policy_kwargs={"net_arch": (5, 3), "activation_fn": th.nn.ELU, "squash_output": False}
+    ).learn(400)
+    model.policy.save(tmp_path / "policy.pt")
+    assert np.array_equal(actions(type(model.policy).load(tmp_path / "policy.pt")), actions(model))
+
+
+def test_interrupted_save_leaves_the_previous_file(algorithm, tmp_path, monkeypatch):
+    model = small(algorithm)
+    model.save(tmp_path / "model")
+    before = theta(model)
+    model.learn(300)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(th, "save", interrupt)
+        model.save(tmp_path / "model")
+    assert np.array_equal(theta(algorithm.load(tmp_path / "model")), before)
+    assert [path.name for path in tmp_path.iterdir()] == ["model.zip"]
+
+
+def test_saves_and_trains_on_after_ctrl_c(algorithm):
+    def interrupt(callback):
+        if callback.n_calls == 215:
+            raise KeyboardInterrupt
+
+    model = small(algorithm)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(1000, OnStep(interrupt))
+    assert np.array_equal(theta(reloaded(model)), theta(model))
+    assert model.learn(100, reset_num_timesteps=False).num_timesteps == 315
+
+
+def test_wrong_files_and_keywords_are_named(algorithm, tmp_path):
+    model = small(algorithm)
+    model.save(tmp_path / "model")
+    assert json.loads(zipfile.ZipFile(tmp_path / "model.zip").read("data"))["_format_version"] == FORMAT_VERSION
+    with pytest.raises(ValueError, match="Did you mean 'learning_rate'"):
+        algorithm.load(tmp_path / "model", learning_rte=0.1)
+    with pytest.raises(ValueError, match=f"load it with {algorithm.__name__}"):
+        (REINFORCE if algorithm is PSSVF else PSSVF).load(tmp_path / "model")
+    model._format_version += 1
+    with pytest.raises(ValueError, match="upgrade"):
+        reloaded(model)
+
+
+def test_released_formats_open_whole(algorithm):
+    """The files come from ``python -m tests.contract.test_checkpoints``. Those of a released format never change."""
+    folders = sorted((Path(__file__).parent / "saved").iterdir())
+    assert [folder.name for folder in folders] == [f"format-{n + 1}" for n in range(FORMAT_VERSION)]
+    for folder in folders:
+        model = algorithm.load(folder / algorithm.__name__, Cue())
+        np.testing.assert_allclose(actions(model), np.load(folder / f"{algorithm.__name__}.npy"), atol=1e-5)
+        assert model._export_experience()
+        if algorithm is not REINFORCE:
+            in_checkpoint = model._export_buffer()
+            model.load_replay_buffer(folder / algorithm.__name__)
+            np.testing.assert_equal(model._export_buffer(), in_checkpoint)
+        assert skill(model.learn(BUDGET[algorithm])) > 0.85
+
+
+if __name__ == "__main__":
+    for cls in ALGORITHMS:
+        path = Path(__file__).parent / "saved" / f"format-{FORMAT_VERSION}" / cls.__name__
+        example = small(cls).learn(230)
+        example.save(path)
+        np.save(path, actions(example))
+        if cls is not REINFORCE:
+            example.save_replay_buffer(path)

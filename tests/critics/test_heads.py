@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch as th
+
+from sb3_pbvf.critics.gaussian_process import GaussianProcess, most_likely_process
+from sb3_pbvf.critics.neural import ValueNetwork
+
+
+def kernel(a, b, length_scale):
+    r = np.sqrt(3) * np.linalg.norm(a[:, None] - b, axis=-1) / length_scale
+    return (1 + r) * np.exp(-r)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_posterior_and_its_gradient_match_the_textbook(seed):
+    rng = np.random.default_rng(seed)
+    x, y, queries = rng.normal(size=(30, 3)) + 100, rng.normal(size=30) + 5, rng.normal(size=(4, 3)) + 100
+    inverse, residuals = np.linalg.inv(kernel(x, x, 2.0) + 0.1 * np.eye(30)), y - y.mean()
+
+    def mean(points):
+        return kernel(points, x, 2.0) @ inverse @ residuals + y.mean()
+
+    process, points = GaussianProcess(th.tensor(x).float(), th.tensor(y)[:, None], 2.0, 0.1), th.tensor(queries).float()
+    np.testing.assert_allclose(process.mean(points)[:, 0], mean(queries), atol=1e-3)
+    cross = kernel(queries, x, 2.0)
+    variance = (1 - (cross @ inverse * cross).sum(1)) * (residuals @ inverse @ residuals / 30)
+    np.testing.assert_allclose(process.std(points)[:, 0], np.sqrt(variance), atol=1e-3)
+    differences = np.stack([(mean(queries + step) - mean(queries - step)) / 2e-5 for step in 1e-5 * np.eye(3)], 1)
+    np.testing.assert_allclose(process.gradient(points), differences, atol=1e-3)
+
+
+@pytest.mark.parametrize("length_scale, noise", [(0.7, 0.01), (3.0, 0.3)])
+def test_marginal_likelihood_recovers_the_kernel(length_scale, noise):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-4, 4, (500, 2))
+    y = np.linalg.cholesky(kernel(x, x, length_scale) + noise * np.eye(500)) @ rng.normal(size=500)
+    process = most_likely_process(th.tensor(x).float(), th.tensor(y)[:, None])
+    assert 0.5 < process.length_scale / length_scale < 2 and 0.25 < process.noise / noise < 4
+
+
+def test_rescaling_keeps_the_predictions():
+    th.manual_seed(0)
+    network = ValueNetwork(
+        3, 0, net_arch=[8], activation_fn=th.nn.ReLU, layer_norm=True, normalize_targets=True, theta_decay=0
+    )
+    x = th.randn(5, 3)
+    network.rescale(th.randn(50, 1).double(), 0.1)
+    before = network.to_values(network(x))
+    network.rescale(30 + 10 * th.randn(50, 1).double(), 0.5)
+    assert network.spread > 5
+    th.testing.assert_close(network.to_values(network(x)), before, atol=1e-4, rtol=0)

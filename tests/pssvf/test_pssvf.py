@@ -1,0 +1,97 @@
+import io
+
+import numpy as np
+import pytest
+
+from sb3_pbvf import PSSVF
+from sb3_pbvf.envs import LQR
+from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory
+from tests.tasks import Cue, mean_return, skill, small, theta
+from tests.td.exact import RAW_LINEAR
+
+GOLDEN = (1 + 5**0.5) / 2
+
+
+def test_lqr_agrees_with_the_riccati_equation():
+    assert LQR.returns(np.array([1 - GOLDEN, 0])) == pytest.approx(-GOLDEN)
+    model = PSSVF("LinearPolicy", LQR(), delta_std=2.0, policy_kwargs=RAW_LINEAR, seed=0).learn(1000)
+    data = model.recorded_episodes()
+    np.testing.assert_allclose(data["returns"], LQR.returns(data["theta"].astype(float)), rtol=1e-2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_finds_the_optimum_of_lqr(seed):
+    def shrinking(left):
+        """Under noise that stays, the best policy is one that resists the noise."""
+        return 0.35 * 0.05 ** (1 - left)
+
+    model = PSSVF("LinearPolicy", LQR(), delta_std=shrinking, policy_kwargs=RAW_LINEAR, seed=seed).learn(30_000)
+    np.testing.assert_allclose(theta(model), [1 - GOLDEN, 0], atol=0.03)
+    assert LQR.returns(theta(model)) > -1.01 * GOLDEN
+
+
+@pytest.mark.parametrize("policy", ["LinearPolicy", "MlpPolicy"])
+def test_solves_cartpole(policy):
+    assert mean_return(PSSVF(policy, "CartPole-v1", seed=0).learn(20_000), "CartPole-v1") > 475
+
+
+def test_solves_cartpole_in_chunks():
+    model = PSSVF("MlpPolicy", "CartPole-v1", seed=0)
+    for _ in range(20):
+        model.learn(1000).save(file := io.BytesIO())
+        model = PSSVF.load(file, model.get_env())
+    assert mean_return(model, "CartPole-v1") > 475
+
+
+def test_paper_preset_solves_cartpole():
+    assert mean_return(PSSVF.paper("LinearPolicy", "CartPole-v1", seed=0).learn(40_000), "CartPole-v1") > 475
+
+
+@pytest.mark.parametrize("encoding", ["flat", "probing"])
+@pytest.mark.parametrize("critic_type", ["gp", "neural"])
+@pytest.mark.parametrize("stochastic", [False, True])
+def test_every_critic_learns_and_predicts(critic_type, encoding, stochastic):
+    kwargs = {"critic_type": critic_type, "encoding": encoding, "alive_bonus_offset": -3}
+    model = small(PSSVF, policy_kwargs={"stochastic": stochastic, "log_std_init": -2}, **kwargs).learn(2000)
+    model.save(file := io.BytesIO())
+    model = PSSVF.load(file, Cue()).learn(3000, log_interval=None)
+    assert skill(model) > 0.85
+    logged = model.logger.name_to_value
+    assert logged["train/predicted_value"] == pytest.approx(10 * skill(model), abs=1)
+    assert logged["train/prediction_error"] < 1
+
+
+def test_predictions_are_scored_before_the_critic_sees_the_episode():
+    """An interpolating critic would look perfect on pure noise if it were asked afterwards."""
+    env = Cue()
+    env.step = lambda action: (env._observe(), env.np_random.normal(), True, False, {})
+    model = small(PSSVF, env, encoding="flat", critic_kwargs={"noise": 1e-4, "length_scale": 0.5}).learn(
+        320, log_interval=None
+    )
+    assert model.logger.name_to_value["train/prediction_error"] > 0.4
+
+
+def test_discount_and_offset():
+    episode, rng = Episode.of(None, np.zeros((1, 1))), np.random.default_rng(0)
+    for rewards in [1.0, 2.0], [4.0]:
+        episode.extend(np.zeros((3, 1)), np.array(rewards), 0.5, rng)
+    assert (episode.total, episode.duration, episode.length) == (3.0, 1.75, 3)
+    assert (
+        mean_return(PSSVF("LinearPolicy", "CartPole-v1", alive_bonus_offset=-2, seed=0).learn(2000), "CartPole-v1") < 11
+    )
+
+
+def test_memory_keeps_the_window_and_an_even_history():
+    memory = EpisodeMemory(capacity=50, window=10)
+    for number in range(2000):
+        memory.add(number)
+    assert len(memory) == 50 and memory.recent() == list(range(1990, 2000))
+    assert memory.episodes[0] == 0 and np.diff(memory.episodes).max() < 2.1 * 2000 / 40
+
+
+def test_checkpoints_level_off():
+    model, sizes = small(PSSVF, Cue(length=1), buffer_size=100, window=50), []
+    for _ in range(2):
+        model.learn(500).save(file := io.BytesIO())
+        sizes.append(file.tell())
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.02)

@@ -1,0 +1,105 @@
+"""Tiny tasks, and models that learn them in a second."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_pbvf import PAVF, PSSVF, PSVF, REINFORCE, StochasticPAVF
+
+ALGORITHMS = [REINFORCE, PSSVF, PSVF, PAVF, StochasticPAVF]
+TD = [PSVF, PAVF, StochasticPAVF]
+UNIT = spaces.Box(-1, 1, (1,))
+_SMALL_TD = {"learning_starts": 100, "batch_size": 64, "gamma": 0.5, "resample_freq": 10, "n_probes": 8}
+SMALL = {
+    REINFORCE: {"gamma": 0.5, "learning_rate": 0.02},
+    PSSVF: {},
+    **{
+        cls: {**_SMALL_TD, "critic_kwargs": {"net_arch": [32, 32]}, "learning_rate": 5e-3, "gradient_steps": 10}
+        for cls in TD
+    },
+}
+#: Steps in which each learns ``Cue``.
+BUDGET = {REINFORCE: 2000, PSSVF: 3000, PSVF: 1500, PAVF: 1000, StochasticPAVF: 1500}
+
+
+def extreme(space, cue):
+    """The lowest or the highest member of a space."""
+    if isinstance(space, spaces.Dict):
+        return {key: extreme(part, cue) for key, part in space.items()}
+    if isinstance(space, spaces.Box):
+        return (space.high if cue else space.low).copy()
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, cue, space.dtype)
+    return space.start + cue * ((space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1)
+
+
+class Cue(gym.Env):
+    """Each step shows the lowest or highest observation, and pays up to 1 for the action at the same extreme."""
+
+    def __init__(self, observation_space=UNIT, action_space=UNIT, length=10, reward_scale=1.0):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.length, self.reward_scale, self.n_steps = length, reward_scale, 0
+
+    def _observe(self):
+        self.cue = int(self.np_random.integers(2))
+        return extreme(self.observation_space, self.cue)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        right, wrong = (np.asarray(extreme(self.action_space, cue), float) for cue in (self.cue, 1 - self.cue))
+        reward = 1 - np.abs(action - right).sum() / np.abs(wrong - right).sum()
+        self.time, self.n_steps = self.time + 1, self.n_steps + 1
+        return self._observe(), self.reward_scale * reward, False, self.time == self.length, {}
+
+
+def small(algorithm, env=None, policy="MlpPolicy", seed=0, **kwargs):
+    if policy == "MlpPolicy":
+        kwargs["policy_kwargs"] = {"net_arch": [16], **kwargs.get("policy_kwargs", {})}
+    return algorithm(policy, env or Cue(), seed=seed, **{**SMALL[algorithm], **kwargs})
+
+
+def cues(n_envs, **kwargs):
+    return make_vec_env(Cue, n_envs, seed=0, **kwargs)
+
+
+def skill(model, env=None):
+    """The mean reward on ``Cue``: 1 at best, and 0.5 for any policy that ignores the cue."""
+    env, rewards = env or Cue(), []
+    env.reset(seed=0)
+    for cue in 0, 1:
+        env.cue = cue
+        action = model.predict(extreme(env.observation_space, cue), deterministic=True)[0]
+        rewards.append(env.step(action)[1] / env.reward_scale)
+    return np.mean(rewards)
+
+
+def theta(model):
+    return model.policy.parameters_to_vector().copy()
+
+
+def mean_return(model, env_id, n_episodes=5):
+    env, total = gym.make(env_id), 0.0
+    for episode in range(n_episodes):
+        obs, done = env.reset(seed=5000 + episode)[0], False
+        while not done:
+            obs, reward, terminated, truncated, _ = env.step(model.predict(obs, deterministic=True)[0])
+            total, done = total + reward, terminated or truncated
+    return total / n_episodes
+
+
+class OnStep(BaseCallback):
+    """Calls a function with itself at each step, and stops if that returns False."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def _on_step(self):
+        return self.function(self) is not False

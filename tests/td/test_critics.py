@@ -1,0 +1,98 @@
+"""Trained on a policy that stands still, the critics match the exact V and Q of policies that never ran."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+
+from sb3_pbvf import PAVF, PSVF, StochasticPAVF
+from sb3_pbvf.envs import LQR
+from tests.tasks import BUDGET, TD, Cue, mean_return, skill, small
+from tests.td.exact import GAMMA, RAW_LINEAR, Chain, chain_values, lqr_q, lqr_v
+
+
+def trained(algorithm, env, centre, std, policy_kwargs, **kwargs):
+    kwargs |= {"n_steps": 1, "resample_freq": 4, "scale_noise": False, "delta_std": std, "gradient_steps": 12}
+    kwargs |= {
+        "critic_learning_rate": lambda left: 5e-3 * left,
+        "critic_kwargs": {"net_arch": [64, 64], "theta_decay": 0},
+    }
+    kwargs |= {"learning_rate": 0.0, "policy_delay": 10**6, "batch_size": 128, "target_update_interval": 4}
+    model = algorithm("LinearPolicy", env, gamma=GAMMA, policy_kwargs=policy_kwargs, seed=0, **kwargs)
+    model.policy.load_from_vector(centre)
+    return model.learn(8000), centre + 0.8 * std * np.random.default_rng(1).normal(size=(40, len(centre)))
+
+
+def check(estimated, exact):
+    """What is explained is how values differ between policies, at each state: a critic blind to theta would fail."""
+    exact = th.stack(exact).numpy()
+    assert np.mean((estimated - exact) ** 2) < 0.2 * exact.var(0).mean()
+
+
+@pytest.mark.parametrize("encoding", ["flat", "probing"])
+@pytest.mark.parametrize("algorithm", [PSVF, StochasticPAVF])
+def test_finite_mdp(algorithm, encoding):
+    own = {} if algorithm is PSVF else {"relabel_std": 1.0}
+    model, thetas = trained(algorithm, Chain(), np.zeros(8), 1.0, {"stochastic": True}, encoding=encoding, **own)
+    values, states = [chain_values(theta) for theta in th.tensor(thetas)], np.arange(3)
+    check(model.estimate_value(thetas, states), [v for v, _ in values])
+    if algorithm is StochasticPAVF:
+        check(model.estimate_value(thetas, states, np.ones(3, int)), [q[:, 1] for _, q in values])
+
+
+@pytest.mark.parametrize(
+    "algorithm, own",
+    [(PSVF, {}), (PAVF, {"relabel_std": 0.2}), (PAVF, {"relabel_std": None}), (StochasticPAVF, {"relabel_std": 0.2})],
+)
+def test_lqr(algorithm, own):
+    centre = np.array([-0.7, 0.0, -1.3][: 2 + (algorithm is StochasticPAVF)])
+    model, thetas = trained(
+        algorithm, gym.wrappers.TimeLimit(LQR(), 4), centre, 0.2, RAW_LINEAR, encoding="flat", **own
+    )
+    states, actions = th.tensor([1.0, 0.3]), th.tensor([-0.7, -0.2])
+    check(model.estimate_value(thetas, states[:, None].numpy()), [lqr_v(theta, states) for theta in th.tensor(thetas)])
+    if algorithm is not PSVF:
+        estimated = model.estimate_value(thetas, states[:, None].numpy(), actions.numpy())
+        check(estimated, [lqr_q(theta, states, actions) for theta in th.tensor(thetas)])
+
+
+def test_each_distinct_theta_is_projected_once_per_batch():
+    model, sizes = small(PSVF, resample_freq=50, encoding="flat"), []
+    model.critic.head.theta_path.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
+    model.learn(200)
+    assert max(sizes) == 4 < model.batch_size
+
+
+@pytest.mark.parametrize("algorithm", [PSVF, PAVF])
+def test_paper_presets_learn(algorithm):
+    smaller = {
+        "critic_kwargs": {"net_arch": [64, 64]},
+        "actor_batch_size": 256,
+        "gamma": 0.5,
+        "critic_learning_rate": 1e-3,
+    }
+    model = algorithm.paper("LinearPolicy", Cue(), seed=0, learning_rate=0.02, **smaller)
+    assert model.critic_kwargs["layer_norm"] is False
+    assert skill(model.learn(4000)) > 0.8
+
+
+@pytest.mark.parametrize("algorithm", TD)
+def test_flat_encoding_learns(algorithm):
+    assert skill(small(algorithm, encoding="flat").learn(BUDGET[algorithm])) > 0.85
+
+
+@pytest.mark.parametrize("distribution", ["state_dependent", "correlated", "mixture"])
+@pytest.mark.parametrize("algorithm", [PSVF, StochasticPAVF])
+def test_shared_distributions(algorithm, distribution):
+    model = small(algorithm, policy_kwargs={"distribution": distribution})
+    assert skill(model.learn(BUDGET[algorithm])) > 0.8
+
+
+def test_policies_of_the_wrong_kind_are_refused():
+    for algorithm, stochastic in (PAVF, True), (StochasticPAVF, False):
+        with pytest.raises(ValueError, match=r"needs a \w+ policy"):
+            small(algorithm, policy_kwargs={"stochastic": stochastic})
+
+
+def test_pavf_swings_the_pendulum_up_with_defaults():
+    assert mean_return(PAVF("MlpPolicy", "Pendulum-v1", seed=0).learn(10_000), "Pendulum-v1", 10) > -300
