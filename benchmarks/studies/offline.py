@@ -23,7 +23,7 @@ def _run(env_id: str, steps: int, ceiling: float, seed: int) -> tuple[int, float
 
 
 def main(executor: Executor, seeds: range, scale: float, folder: Path) -> str:
-    cases, rows = [("CartPole-v1", int(30_000 * scale), 100), ("Swimmer-v5", int(300_000 * scale), np.inf)], []
+    cases, rows = [("CartPole-v1", int(30_000 * scale), 100), ("Swimmer-v5", int(200_000 * scale), np.inf)], []
     for (env_id, _, _), runs in per_seed(executor, _run, cases, seeds).items():
         sizes, best, learned = np.transpose(runs)
         rows.append(

@@ -44,10 +44,13 @@ class Collector:
         self.model, self.layout, head = model, model.policy.layout, model.policy.head
         n_envs = model.n_envs
         self.actor = Actor(model.policy.network, n_envs, model.rng, model.action_std)
-        self.length = int(np.clip(TAPE_BYTES / (n_envs * self.layout.size * self.layout.dtype.itemsize), 1, TAPE_STEPS))
-        self.rows = np.empty((self.length + 1, n_envs, self.layout.size), self.layout.dtype)
+        dtype = np.dtype(np.float64) if self.actor.reads_raw else self.layout.dtype
+        self.length = int(np.clip(TAPE_BYTES / (n_envs * self.layout.size * dtype.itemsize), 1, TAPE_STEPS))
+        self.rows = np.empty((self.length + 1, n_envs, self.layout.size), dtype)
         self.actions: np.ndarray = np.empty((self.length, n_envs, head.action_size), head.action_dtype)
         self.rewards = np.empty((self.length, n_envs))
+        # Each step's views, cut once: indexing a list is several times cheaper than indexing an array.
+        self._inputs, self._taken = list(self.rows), list(self.actions)
         self.n_started = 0
         self._start(model._last_obs)
 
@@ -86,8 +89,9 @@ class Collector:
         """
         model, env, normalized = self.model, self.model.env, self.model._vec_normalize_env
         assert env is not None
-        flatten, act, to_env = self.layout.flatten, self.actor.act, self.actor.head.to_env
-        rows, taken, received, n_envs = self.rows, self.actions, self.rewards, model.n_envs
+        flatten, act, to_env = self.layout.flatten, self.actor.act, self.actor.to_env
+        received, n_envs = self.rewards, model.n_envs
+        inputs, taken, is_flat = self._inputs, self._taken, self.layout.is_flat
         budget = self.clock + math.ceil((model._total_timesteps - model.num_timesteps) / n_envs)
         deadline = min(self.clock + max_steps, budget)
         going_on, enough, next_expiry = True, False, min(self.expiries)
@@ -96,12 +100,13 @@ class Collector:
                 self._draw()
                 next_expiry = min(self.expiries)
             time = self.time
-            taken[time] = own_actions = act(rows[time])
+            own_actions = taken[time]
+            own_actions[...] = act(inputs[time])
             actions = to_env(own_actions)
             new_obs, rewards, dones, infos = env.step(actions)
             # Normalised rewards drift and are clipped, so returns made of them would not be comparable.
             received[time] = rewards if normalized is None else normalized.get_original_reward()
-            rows[time + 1] = flatten(new_obs)
+            inputs[time + 1][...] = new_obs if is_flat else flatten(new_obs)
             self.time += 1
             self.clock += 1
             model.num_timesteps += n_envs
@@ -149,7 +154,8 @@ class Collector:
         if start == end:
             return
         self.starts[index] = end
-        rows, rewards = self.rows[start : end + 1, index].copy(), self.rewards[start:end, index].copy()
+        rows = self.rows[start : end + 1, index].astype(self.layout.dtype)
+        rewards = self.rewards[start:end, index].copy()
         terminated = False
         if final_info is not None:
             # The environment has reset itself: the row on the tape belongs to the next episode.

@@ -109,10 +109,9 @@ class ThetaReplayBuffer:
             if self._last_use.get(draw, self.n_added) < self.n_added - self.capacity:
                 del self.policies[draw], self._last_use[draw]
 
-    def pick(self, n: int, rng: np.random.Generator, recency: float = 1.0) -> np.ndarray:
-        """Places of ``n`` transitions: uniform for a ``recency`` of 1, and ever younger above it."""
-        ages = (rng.random(n) ** recency * self.size()).astype(np.int64)
-        return (self.n_added - 1 - ages) % self.capacity
+    def pick(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Places of ``n`` transitions, drawn uniformly."""
+        return rng.integers(self.size(), size=n)
 
     def start_rows(self, n: int) -> np.ndarray:
         """Up to ``n`` states in which episodes began; if the buffer has lost them all, any states."""

@@ -35,7 +35,8 @@ _CRITIC_DEFAULTS = {
 }
 # Of the replay buffer, in a checkpoint: enough to keep the critic from forgetting when training goes on.
 _CHECKPOINT_BYTES = 16e6
-X = dict(upd=3, rate=0.02, warm=1.0, rec=1.0)
+# Transitions per step of the critic, by default; and how fast its scale follows the targets.
+_TRANSITIONS_PER_STEP, _RESCALING_RATE = 3, 0.02
 
 #: What the paper's PSVF and PAVF have in common.
 PAPER_SETTINGS: dict[str, Any] = {
@@ -72,8 +73,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     :param learning_rate: Of the policy. May be a schedule.
     :param critic_learning_rate: May be a schedule.
     :param delta_std: Size of the perturbations that explore. May be a schedule.
-    :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter; and
-        double it until learning starts.
+    :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter.
     :param resample_freq: Steps for which a perturbation runs; None for one episode.
     :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states.
     :param n_probes: Number of probing states.
@@ -194,9 +194,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         self._perturber.begin(self._collector.rows[0], self._sample_rows(64) if self.replay_buffer.size() else None)
 
     def _draw(self) -> tuple[Policies, float]:
-        warming_up = self.scale_noise and self._n_updates == 0
-        std = self._scheduled("delta_std") * (X["warm"] if warming_up else 1)
-        return self._perturber.draw(std, mirrored=False)[0], self.resample_freq or math.inf
+        return self._perturber.draw(self._scheduled("delta_std"), mirrored=False)[0], self.resample_freq or math.inf
 
     def _store(self, segment: Segment) -> None:
         self.replay_buffer.add(segment)
@@ -227,14 +225,14 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     def _sample(self, n: int, rng: np.random.Generator | None = None) -> Transitions:
         """Transitions, as tensors."""
         buffer = self.replay_buffer
-        batch = buffer.transitions(buffer.pick(n, rng or self.rng, X["rec"]), self.n_steps, self.gamma)
+        batch = buffer.transitions(buffer.pick(n, rng or self.rng), self.n_steps, self.gamma)
         return Transitions(*(th.as_tensor(field, device=self.device) for field in batch))
 
     def train(self, gradient_steps: int | None = None) -> None:
         """Alternate steps of the critic and of the policy."""
         n_steps = self.gradient_steps if gradient_steps is None else gradient_steps
         if n_steps is None or n_steps < 0:
-            n_steps = math.ceil(self.train_freq * self.n_envs / (X["upd"] if n_steps is None else 1))
+            n_steps = math.ceil(self.train_freq * self.n_envs / (_TRANSITIONS_PER_STEP if n_steps is None else 1))
         update_learning_rate(self.critic_optimizer, self._scheduled("critic_learning_rate"))
         if self._n_critic_steps == 0:
             self._prepare_critic()
@@ -257,7 +255,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
 
     def _rescale(self, targets: th.Tensor) -> None:
         for head in self.critic.head, self.critic_target:
-            head.rescale(targets.reshape(-1, 1), X["rate"])
+            head.rescale(targets.reshape(-1, 1), _RESCALING_RATE)
 
     def _train_on_fixed_targets(self, n_batches: int) -> None:
         head = self.critic.head
@@ -363,7 +361,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             raise ValueError("There is no data to learn from")
         self._perturber.calibrate(self._sample_rows(64))
         with self._guarded(progress_remaining=1.0):
-            self.train(n_steps or math.ceil(buffer.size() / X["upd"]))
+            self.train(n_steps or math.ceil(buffer.size() / _TRANSITIONS_PER_STEP))
         return self
 
     # Checkpoints.

@@ -52,7 +52,7 @@ class PAVF(TemporalDifferenceAlgorithm):
         train_freq: int = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
-        gamma: float = 0.98,
+        gamma: float = 0.985,
         n_steps: int = 3,
         tau: float = 0.3,
         target_update_interval: int = 17,

@@ -34,13 +34,13 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule = 2e-3,
         critic_learning_rate: float | Schedule = 2e-3,
-        delta_std: float | Schedule = 0.25,
+        delta_std: float | Schedule = 0.5,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         theta_gradient: bool = True,
-        relabel_std: float | None = 0.2,
+        relabel_std: float | None = 0.3,
         max_ratio: float | None = 10.0,
         encoding: str = "probing",
         n_probes: int = 32,
@@ -51,7 +51,7 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         train_freq: int = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
-        gamma: float = 0.98,
+        gamma: float = 0.99,
         n_steps: int = 3,
         tau: float = 0.3,
         target_update_interval: int = 17,
@@ -89,7 +89,8 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
 
     def _chosen(self, outputs: th.Tensor) -> th.Tensor:
         head = self.policy.head
-        return head.features(th.as_tensor(head.sample(to_numpy(outputs), self.rng), device=outputs.device))
+        actions = head.sample(to_numpy(outputs), self.rng).astype(head.action_dtype)
+        return head.features(th.as_tensor(actions, device=outputs.device))
 
     def _first_actions(self, behaviour: th.Tensor) -> th.Tensor:
         # A fixed sample, so that an estimate is the same each time it is asked for.

@@ -31,4 +31,4 @@ def clip(x: Array, low: np.ndarray, high: np.ndarray) -> Array:
 
 
 def to_numpy(x: th.Tensor) -> np.ndarray:
-    return x.detach().cpu().numpy()
+    return x.numpy(force=True)

@@ -1,5 +1,7 @@
 """Heads for Box actions: deterministic, and four Gaussian families."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,8 @@ class BoxHead(ActionHead):
         if not np.issubdtype(space.dtype, np.floating):
             raise ValueError(f"Unsupported action space {space}: use MultiDiscrete for integer actions")
         self.saturates = squash
-        self.squash, self.shape, self.dtype = squash, space.shape, space.dtype
+        self.squash, self.batch_shape, self.dtype = squash, (-1, *space.shape), space.dtype
+        # Shaped as one environment's action in a rollout: NumPy is fastest when it need not broadcast.
         self.low, self.high = space.low.reshape(1, -1), space.high.reshape(1, -1)
         self.action_size = self.feature_size = self.low.size
         self.behaviour_size = self.action_size * (2 if self.stochastic else 1)
@@ -43,18 +46,28 @@ class BoxHead(ActionHead):
         self.radius = self.high / 2 - self.low / 2 if squash else ones
         self.rescales = bool(self.centre.any() or (self.radius != 1).any())
         low, high = (-ones, ones) if squash else (self.low, self.high)
-        self.own_bounds = low[0].astype(np.float32), high[0].astype(np.float32)
+        self.own_bounds = low.ravel().astype(np.float32), high.ravel().astype(np.float32)
 
     def _mean(self, outputs: Array) -> Array:
-        return namespace(outputs).tanh(outputs) if self.squash else outputs
+        if not self.squash:
+            return outputs
+        return np.tanh(outputs) if isinstance(outputs, np.ndarray) else outputs.tanh()
 
-    def mode(self, outputs: Array) -> Array:
-        return self._mean(outputs)
+    mode = _mean
 
     def to_env(self, actions: Array) -> Array:
+        if actions.dtype is not self.dtype:
+            actions = cast(actions, self.dtype)
         if self.rescales:
             actions = actions * like(self.radius, actions) + like(self.centre, actions)
-        return clip(cast(actions, self.dtype), self.low, self.high).reshape(-1, *self.shape)
+        return clip(actions, self.low, self.high).reshape(self.batch_shape)
+
+    def sender(self, exact: bool) -> Callable[[np.ndarray], np.ndarray]:
+        is_ready = exact and self.squash and not self.stochastic and not self.rescales
+        if is_ready and self.dtype == np.float32 and len(self.batch_shape) == 2:
+            # A tanh is already within the bounds, unless it is NaN.
+            return partial(np.fmax, self.low)
+        return self.to_env
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         offsets = actions.reshape(-1, self.action_size) - self.centre
@@ -95,7 +108,7 @@ class GaussianHead(BoxHead):
 
     def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
         mean = self.mode(outputs)
-        return mean + self._deviations(outputs) * rng.standard_normal(mean.shape).astype(np.float32)
+        return mean + self._deviations(outputs) * rng.standard_normal(mean.shape)
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
         return _diagonal_gaussian(self.mode(outputs), self._deviations(outputs))
@@ -119,7 +132,7 @@ class CorrelatedHead(GaussianHead):
 
     def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
         mean = self.mode(outputs)
-        return mean + (self._cholesky(outputs) @ rng.standard_normal((*mean.shape, 1)).astype(np.float32))[..., 0]
+        return mean + (self._cholesky(outputs) @ rng.standard_normal((*mean.shape, 1)))[..., 0]
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
         cholesky = self._cholesky(outputs)
@@ -154,7 +167,7 @@ class MixtureHead(BoxHead):
 
     def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
         logits, means, stds = self._split(outputs)
-        draws = means + stds * rng.standard_normal(means.shape).astype(np.float32)
+        draws = means + stds * rng.standard_normal(means.shape)
         return self._best(logits + rng.gumbel(size=logits.shape), draws)
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:

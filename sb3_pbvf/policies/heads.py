@@ -1,6 +1,7 @@
 """What a network's outputs mean as actions: the interface, and discrete actions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,11 @@ class ActionHead(nn.Module, ABC):
 
     @abstractmethod
     def to_env(self, actions: Array) -> Array:
-        """A batch (n, action_size) as members of the action space."""
+        """Actions (..., action_size) as a batch of members of the action space."""
+
+    def sender(self, exact: bool) -> Callable[[np.ndarray], np.ndarray]:
+        """``to_env`` for a batch (n, action_size), or a shortcut if the actions are ``exact``ly this head's own."""
+        return self.to_env
 
     @abstractmethod
     def from_env(self, actions: np.ndarray) -> np.ndarray:
@@ -81,7 +86,7 @@ class SoftmaxHead(ActionHead):
         super().__init__()
         self.stochastic = stochastic
         assert space.shape is not None
-        self.shape, self.dtype = space.shape, space.dtype
+        self.batch_shape, self.dtype = (-1, *space.shape), space.dtype
         if isinstance(space, spaces.MultiBinary):
             counts = np.full(int(np.prod(space.shape)), 2)
             self.start = np.zeros_like(counts)
@@ -89,6 +94,7 @@ class SoftmaxHead(ActionHead):
             assert isinstance(space, (spaces.Discrete, spaces.MultiDiscrete))
             counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             self.start = np.ravel(space.start).astype(np.int64)
+        self.start = self.start.reshape(1, -1)
         self.action_size, self.n_choices = len(counts), int(counts.max())
         # Components with fewer choices are padded, so that all are handled as one array.
         padded = np.arange(self.n_choices) >= counts[:, None]
@@ -102,7 +108,7 @@ class SoftmaxHead(ActionHead):
         return logits if self.padding is None else logits + like(self.padding, logits)
 
     def mode(self, outputs: Array) -> Array:
-        return self._logits(outputs).argmax(-1)
+        return outputs.argmax(-1, keepdims=True) if self.action_size == 1 else self._logits(outputs).argmax(-1)
 
     def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
         if self.stochastic:
@@ -114,7 +120,8 @@ class SoftmaxHead(ActionHead):
         return distributions.Independent(distributions.Categorical(logits=logits, validate_args=False), 1, False)
 
     def to_env(self, actions: Array) -> Array:
-        return cast((actions + like(self.start, actions)).reshape(-1, *self.shape), self.dtype)
+        # Always a new array, since the environment or a callback may keep it.
+        return cast((actions + like(self.start, actions)).reshape(self.batch_shape), self.dtype)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(-1, self.action_size).astype(np.int64) - self.start

@@ -1,5 +1,6 @@
 """The layout of theta, and the one forward pass that runs many thetas on many observations."""
 
+import operator
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -125,7 +126,9 @@ class Network:
 
     def outputs(self, policies: Policies, rows: Array) -> Array:
         """Outputs (policies, states, outputs) on rows (policies or 1, states, row size)."""
-        return self.run(self.views(policies.theta), policies.mean[:, None], policies.scale[:, None], rows)
+        # Centring comes before the drop to single precision, which a large offset would not survive.
+        inputs = cast((rows - policies.mean[:, None]) * policies.scale[:, None], np.float32)
+        return self.run(self.views(policies.theta), inputs)
 
     def behaviour(self, policies: Policies, rows: th.Tensor) -> th.Tensor:
         """What the policies do on rows (states, row size): (policies, states, features)."""
@@ -139,15 +142,14 @@ class Network:
         layouts = [(n.shapes, n.sizes, n.extractor_shapes, type(n.activation), type(n.head)) for n in (self, other)]
         return layouts[0] == layouts[1]
 
-    def run(self, views: Views, mean: Array, scale: Array, rows: Array) -> Array:
-        """``outputs``, for callers that keep the views between calls."""
-        # Centring comes before the drop to single precision, which a large offset would not survive.
-        x = cast((rows - mean) * scale, np.float32)
-        if self.extractor:
+    def run(self, views: Views, x: Array, product: Callable = operator.matmul) -> Array:
+        """``outputs`` on normalised rows, for callers that keep the views between calls."""
+        if self.extractor is not None:
             x = self._extract(views.extractor, x)
         hidden = False
         for weight, bias in views.layers:
-            x = (self._activate(x) if hidden else x) @ weight + bias
+            x = product(self._activate(x) if hidden else x, weight)
+            x += bias
             hidden = True
         if self.sizes[-1]:
             xp = namespace(x)
@@ -157,6 +159,7 @@ class Network:
     def _activate(self, x: Array) -> Array:
         if not isinstance(x, np.ndarray):
             return self.activation(x)
+        x = x.astype(np.float32, copy=False)
         return self.numpy_activation(x) if self.numpy_activation else self.activation(th.from_numpy(x)).numpy()
 
     def _extract(self, weights: Array, x: Array) -> Array:
@@ -181,8 +184,11 @@ class Network:
         """
         if self.extractor:
             return policies.theta
-        weight, bias = self.views(policies.theta).layers[0]
-        shift = ((mean - policies.mean) * policies.scale).float()[:, None]
-        stretch = (policies.scale / scale).float()[..., None]
-        rest = policies.theta[:, self.slices[3].start :]
-        return th.cat([(weight * stretch).flatten(1), (bias + shift @ weight).flatten(1), rest], 1)
+        layer = rebase_layer(*self.views(policies.theta).layers[0], policies, mean, scale)
+        return th.cat([*(part.float().flatten(1) for part in layer), policies.theta[:, self.slices[3].start :]], 1)
+
+
+def rebase_layer(weight: Array, bias: Array, policies: Policies, mean: Any, scale: Any) -> tuple[Array, Array]:
+    """The policies' first layers for inputs under other statistics, in double precision."""
+    weight = weight * (policies.scale / scale)[..., None]
+    return weight, bias + ((mean - policies.mean) * scale)[:, None] @ weight

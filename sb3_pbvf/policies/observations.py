@@ -62,6 +62,7 @@ class ObservationLayout:
         self.widths = [part.width for part in parts]
         self.size = sum(self.widths)
         self.dtype = np.result_type(*[part.dtype for part in parts])
+        self.is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.has_images = any(part.is_image for part in parts)
         self.adaptive = np.repeat([part.adaptive for part in parts], self.widths)
         self.initial_scale = np.repeat([part.scale for part in parts], self.widths)

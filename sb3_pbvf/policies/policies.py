@@ -237,9 +237,9 @@ class ThetaPolicy(BasePolicy):
         rows, is_batch = self.rows_of(observation)
         if not np.isfinite(rows).all():
             raise ValueError("Found NaN or infinity in the observation")
-        network, head, normalizer = self.network, self.head, self.normalizer
-        views = network.views(to_numpy(self.theta)[None])
-        outputs = network.run(views, to_numpy(normalizer.mean), to_numpy(normalizer.scale), rows[None])[0]
+        head, normalizer = self.head, self.normalizer
+        live = Policies(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
+        outputs = self.network.outputs(live, rows[None])
         actions = head.to_env(head.mode(outputs) if deterministic else head.sample(outputs, np.random))
         return (actions if is_batch else actions[0, ...]), state
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch as th
 
 from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding
-from sb3_pbvf.critics.gaussian_process import most_likely_process
+from sb3_pbvf.critics.gaussian_process import GaussianProcess, most_likely_process
 from sb3_pbvf.pssvf.critics import ranks
 from sb3_pbvf.pssvf.episodes import Episode, policies_of, states_of
 
@@ -13,12 +13,9 @@ MOST_EPISODES = 2048
 
 
 class HistoryCritic:
-    """
-    A Gaussian process on every kept episode, with the kernel settings of highest marginal likelihood.
+    """A Gaussian process on every kept episode, old and new."""
 
-    It models the returns' normal scores, so that a few disastrous episodes do not flatten the rest, and maps its
-    predictions back to reward units through the returns' quantiles.
-    """
+    process: GaussianProcess
 
     def __init__(self, encoding: Encoding, episodes: list[Episode], device: th.device) -> None:
         # Its own generator: asking the critic a question must not change how training goes on.
@@ -31,12 +28,15 @@ class HistoryCritic:
         if isinstance(encoding, ProbingEncoding):
             encoding.choose(states_of(episodes), rng)
         self.encoding = encoding
-        returns = np.array([episode.total for episode in episodes])
-        scores = th.special.ndtri(th.as_tensor(ranks(returns) + 0.5, device=device))
+        with th.no_grad():
+            self._fit(encoding(policies_of(episodes, device)), np.array([episode.total for episode in episodes]))
+
+    def _fit(self, points: th.Tensor, returns: np.ndarray) -> None:
+        """Fit normal scores, so that a few disastrous episodes do not flatten the rest, by marginal likelihood."""
+        scores = th.special.ndtri(th.as_tensor(ranks(returns) + 0.5, device=points.device))
         self.returns, first = np.unique(returns, return_index=True)
         self.scores = scores.cpu().numpy()[first]
-        with th.no_grad():
-            self.process = most_likely_process(encoding(policies_of(episodes, device)), scores[:, None])
+        self.process = most_likely_process(points, scores[:, None])
 
     def score(self, encodings: th.Tensor) -> th.Tensor:
         return self.process.mean(encodings)[:, 0]
@@ -45,7 +45,7 @@ class HistoryCritic:
         return self.process.gradient(encodings)
 
     def estimate(self, encodings: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """The expected return and its standard deviation, by Gauss-Hermite quadrature."""
+        """The expected return and its standard deviation: scores mapped through the returns' quantiles."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(15)
         weights /= weights.sum()
         mean, std = self.process.mean(encodings).cpu().numpy(), self.process.std(encodings).cpu().numpy()
@@ -53,3 +53,14 @@ class HistoryCritic:
         outcomes = np.interp((mean + std * nodes)[..., None] + chance * nodes, self.scores, self.returns) @ weights
         values = outcomes @ weights
         return th.as_tensor(values), th.as_tensor(np.sqrt(np.square(outcomes - values[:, None]) @ weights))
+
+
+class TrendCritic(HistoryCritic):
+    """For climbing past the best of the data, where the most likely process would peak."""
+
+    def _fit(self, points: th.Tensor, returns: np.ndarray) -> None:
+        # How far the better half stands out matters; how badly the worse half fails does not.
+        floor = np.median(np.unique(returns))
+        gains = (np.maximum(returns, floor) - floor) / ((returns.max() - floor) or 1)
+        targets = th.as_tensor(gains[:, None], device=points.device)
+        self.process = GaussianProcess(points, targets, 2 * most_likely_process(points, targets).length_scale, 0.1)

@@ -35,7 +35,7 @@ from sb3_pbvf.pssvf.episodes import (
     policies_of,
     states_of,
 )
-from sb3_pbvf.pssvf.history import HistoryCritic
+from sb3_pbvf.pssvf.history import HistoryCritic, TrendCritic
 from sb3_pbvf.pssvf.workers import EpisodeWorkers, RemoteCollector
 
 _NEURAL_DEFAULTS = {
@@ -177,7 +177,7 @@ class PSSVF(ParameterBasedAlgorithm):
         self.memory = EpisodeMemory(capacity, self.window)
         self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
         self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
-        self._histories: dict[bool, HistoryCritic] = {}
+        self._histories: dict[tuple[type, bool], HistoryCritic] = {}
         self._remote: RemoteCollector | None = None
         encoding = self.encoding or ("flat" if self.policy.network.is_linear else "probing")
         shared = make_encoding(encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
@@ -284,17 +284,19 @@ class PSSVF(ParameterBasedAlgorithm):
 
     # The critic without an environment.
 
-    def _global_critic(self, exact: bool = False) -> HistoryCritic | NeuralCritic:
+    def _global_critic(
+        self, kind: type[HistoryCritic] = HistoryCritic, exact: bool = False
+    ) -> HistoryCritic | NeuralCritic:
         """The critic of all that has been seen, where the Gaussian process of training knows only its window."""
         if isinstance(self.critic, NeuralCritic) and self.critic.fitted:
             return self.critic
         if isinstance(self.critic, NeuralCritic) or len(self.memory) < 2:
             raise ValueError("The critic has seen too few episodes: call `learn` or `learn_offline` first")
         exact = exact and isinstance(self.policy.head, SoftmaxHead)
-        if exact not in self._histories:
+        if (kind, exact) not in self._histories:
             encoding = make_encoding(self.encoding or "probing", self.policy, 4 * self.n_probes, exact)
-            self._histories[exact] = HistoryCritic(encoding, self.memory.episodes, self.device)
-        return self._histories[exact]
+            self._histories[kind, exact] = kind(encoding, self.memory.episodes, self.device)
+        return self._histories[kind, exact]
 
     @th.no_grad()
     def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, th.Tensor | None]:
@@ -336,7 +338,7 @@ class PSSVF(ParameterBasedAlgorithm):
                 self.critic.set_learning_rate(self._scheduled("critic_learning_rate", 1.0))
                 for _ in range(200):
                     self.critic.fit(self.memory)
-            critic = self._global_critic()
+            critic = self._global_critic(TrendCritic)
             best = sorted(self.memory.episodes, key=lambda episode: -episode.total)[:_N_STARTS]
             starts = self.policy.network.rebase(policies_of(best, self.device), *self.policy.current()[1:])
             climb(critic, self.policy, starts, n_steps)

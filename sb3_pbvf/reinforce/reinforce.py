@@ -60,7 +60,7 @@ class REINFORCE(ThetaAlgorithm):
         gamma: float = 0.99,
         reward_to_go: bool = True,
         discount_gradient: bool = False,
-        baseline: str | None = "mean",
+        baseline: str | None = "value",
         critic_learning_rate: float | Schedule = 3e-3,
         ent_coef: float | Schedule = 0.0,
         inverse_temperature: float | Schedule | None = None,

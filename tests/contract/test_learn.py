@@ -1,8 +1,8 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from pandas import read_csv
 import torch as th
+from pandas import read_csv
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor

@@ -15,7 +15,6 @@ from tests.common.test_collector import Lottery
 from tests.contract.test_bad_input import Poisoned
 from tests.tasks import Cue, OnStep, cues, skill, small, theta
 
-
 MADE = []
 
 
