@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_pbvf import PAVF, PSSVF, PSVF, REINFORCE, StochasticPAVF
 
@@ -25,9 +26,13 @@ BUDGET = {REINFORCE: 2000, PSSVF: 3000, PSVF: 1500, PAVF: 1000, StochasticPAVF: 
 
 
 def extreme(space, cue):
-    """The lowest or the highest member of a space."""
+    """The lowest or the highest member of a space; for images, one half lit or the other."""
     if isinstance(space, spaces.Dict):
         return {key: extreme(part, cue) for key, part in space.items()}
+    if is_image_space(space):
+        image = np.zeros(space.shape, np.uint8)
+        np.array_split(image, 2, axis=1)[cue][:] = 255
+        return image
     if isinstance(space, spaces.Box):
         return (space.high if cue else space.low).copy()
     if isinstance(space, spaces.MultiBinary):

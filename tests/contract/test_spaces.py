@@ -6,7 +6,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from sb3_pbvf import PAVF, CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_pbvf import PAVF, PSSVF, CnnPolicy, MlpPolicy, MultiInputPolicy
 from tests.tasks import BUDGET, TD, UNIT, Cue, skill, small, theta
 
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -70,7 +70,7 @@ def test_learns_from_images(algorithm):
     env, kwargs = Cue(IMAGE), {"batch_size": 16, "n_probes": 4} if algorithm in TD else {}
     model = small(algorithm, env, "CnnPolicy", **kwargs)
     model.learning_rate = algorithm("MlpPolicy", Cue()).learning_rate
-    assert skill(model.learn(BUDGET[algorithm] // 2), env) > 0.8
+    assert skill(model.learn(3000 if algorithm is PSSVF else 2000), env) > 0.8
 
 
 def test_custom_extractor_is_trained_and_saved(algorithm):

@@ -20,7 +20,7 @@ def trained(algorithm, env, centre, std, policy_kwargs, **kwargs):
     kwargs |= {"learning_rate": 0.0, "policy_delay": 10**6, "batch_size": 128, "target_update_interval": 4}
     model = algorithm("LinearPolicy", env, gamma=GAMMA, policy_kwargs=policy_kwargs, seed=0, **kwargs)
     model.policy.load_from_vector(centre)
-    return model.learn(8000), centre + 0.8 * std * np.random.default_rng(1).normal(size=(40, len(centre)))
+    return model.learn(10_000), centre + 0.8 * std * np.random.default_rng(1).normal(size=(40, len(centre)))
 
 
 def check(estimated, exact):

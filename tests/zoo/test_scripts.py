@@ -134,12 +134,12 @@ def test_a_users_own_script_and_config(site, tmp_path):
         "for script, flags in (train, '--algo pssvf -n 100'), (train, '--algo pavf -conf my.yml'), "
         "(enjoy, '--algo pavf --no-render -n 5'):\n"
         "    sys.argv[1:] = f'--env Pendulum-v1 -f logs {flags}'.split()\n    script()\n"
-        "model = sb3_pbvf.PAVF.load('logs/pavf/Pendulum-v1_1/Pendulum-v1')\n"
+        "model = sb3_pbvf.PAVF.load('logs/pavf/Pendulum-v1_1/Pendulum-v1.zip')\n"
         "print(model.num_timesteps, model.critic_learning_rate(0.5), model.train_freq, model.buffer_size)"
     )
     (tmp_path / "my.yml").write_text(
-        "Pendulum-v1:\n  n_timesteps: 2e2\n  learning_rate: 1e-3\n  critic_learning_rate: lin_0.01\n  buffer_size: 1e4\n"
-        "  train_freq: [20, step]\n  normalize: true\n  frame_stack: 2\n"
+        "Pendulum-v1:\n  n_timesteps: 2e2\n  learning_rate: 1e-3\n  critic_learning_rate: lin_0.01\n"
+        "  buffer_size: 1e4\n  train_freq: [20, step]\n  normalize: true\n  frame_stack: 2\n"
         "  critic_kwargs: dict(activation_fn=nn.Tanh)\n"
     )
     assert run(sys.executable, "train.py", cwd=tmp_path, site=site).splitlines()[-1] == "200 0.005 20 10000"
