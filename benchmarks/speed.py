@@ -232,7 +232,9 @@ def _pid() -> int:
 
 def workers(scale: float) -> str:
     rows = []
-    hopper = partial(_worker_rate, partial(gym.make, "Hopper-v5"), steps=150_000 * scale, alive_bonus_offset=-1)
+    hopper: Callable[[int], float] = partial(
+        _worker_rate, partial(gym.make, "Hopper-v5"), steps=150_000 * scale, alive_bonus_offset=-1
+    )
     for name, measure, counts in [
         ("Hopper-v5", hopper, (1, 2)),
         ("Sleeps 10 ms a step", lambda n: _worker_rate(make_sleeping, n, 600 * n * scale), (1, 4, 16)),

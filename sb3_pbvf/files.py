@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-#: Of checkpoints, policies and buffers. Raise it, with a migration, when what they hold changes.
+#: Of checkpoints and buffers. Raise it, with a migration, when what they hold changes.
 FORMAT_VERSION = 1
 
 

@@ -13,8 +13,8 @@ from benchmarks.tables import table
 from sb3_pbvf.envs import LQR
 
 CASES = [("PSSVF", "LQR", 20_000), ("PSSVF", "Swimmer-v5", 200_000)]
-CASES += [(name, "LQR", 10_000) for name in ("PSVF", "PAVF", "StochasticPAVF")]
-CASES += [(name, "Swimmer-v5", 20_000) for name in ("PSVF", "PAVF", "StochasticPAVF")]
+CASES += [(name, "LQR", 8000) for name in ("PSVF", "PAVF", "StochasticPAVF")]
+CASES += [(name, "Swimmer-v5", 10_000) for name in ("PSVF", "PAVF", "StochasticPAVF")]
 
 
 def _run(algorithm: str, task: str, steps: int, seed: int) -> float:

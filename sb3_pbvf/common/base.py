@@ -31,6 +31,8 @@ from sb3_pbvf.policies.policies import ACTION_SPACES, policy_class_for
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ThetaAlgorithm")
 
 _BASE_ARGUMENTS = ("learning_rate", "stats_window_size", "tensorboard_log", "verbose", "device", "seed")
+# The arguments that decide which networks a model has.
+_SHAPING_ARGUMENTS = {"baseline", "critic_type", "critic_kwargs", "encoding", "n_probes", "local_behaviour"}
 
 
 def with_overrides(preset: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -338,7 +340,12 @@ class ThetaAlgorithm(BaseAlgorithm):
             check_keys(f"{cls.__name__}.load", kwargs, [parameter.name for parameter in parameters])
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
-        model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        try:
+            model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        except (RuntimeError, AttributeError, ValueError) as error:
+            if shaping := sorted(kwargs.keys() & _SHAPING_ARGUMENTS):
+                raise ValueError(f"{error}\nNote that {shaping} must fit the networks in the checkpoint") from error
+            raise
         model._restore_experience(dict(np.load(io.BytesIO(to_numpy(model._experience).tobytes()))))
         model._experience = th.empty(0, dtype=th.uint8)
         return model

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
 from torch import nn
 
-from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag, check_keys, check_memory, check_number
+from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
 from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.common.labels import FreshLabels, StoredLabels
@@ -314,7 +314,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         if action is not None and (obs is None or not self.reads_actions):
             raise ValueError("`action` needs `obs`, and a critic Q(s, a, θ): PAVF's or StochasticPAVF's")
         own_rows, is_batch = (self.replay_buffer.start_rows(64), False) if obs is None else self.policy.rows_of(obs)
-        check_finite("`obs`", own_rows)
+        self.policy.layout.check(own_rows)
         rows, head, values = th.as_tensor(own_rows, device=self.device), self.policy.head, []
         if action is not None:
             if np.size(action) != len(rows) * head.action_size:

@@ -89,7 +89,7 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
 
     def _chosen(self, outputs: th.Tensor) -> th.Tensor:
         head = self.policy.head
-        actions = head.sample(to_numpy(outputs), self.rng).astype(head.action_dtype)
+        actions: np.ndarray = head.sample(to_numpy(outputs), self.rng).astype(head.action_dtype)
         return head.features(th.as_tensor(actions, device=outputs.device))
 
     def _first_actions(self, behaviour: th.Tensor) -> th.Tensor:

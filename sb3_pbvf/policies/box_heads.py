@@ -63,11 +63,12 @@ class BoxHead(ActionHead):
         return clip(actions, self.low, self.high).reshape(self.batch_shape)
 
     def sender(self, exact: bool) -> Callable[[np.ndarray], np.ndarray]:
-        is_ready = exact and self.squash and not self.stochastic and not self.rescales
-        if is_ready and self.dtype == np.float32 and len(self.batch_shape) == 2:
-            # A tanh is already within the bounds, unless it is NaN.
-            return partial(np.fmax, self.low)
-        return self.to_env
+        is_simple = self.dtype == np.float32 and len(self.batch_shape) == 2 and np.array_equal(-self.low, self.high)
+        if not (is_simple and exact and self.squash and not self.stochastic):
+            return self.to_env
+        # Stretched over symmetric bounds, a tanh is already within them, unless it is NaN.
+        low, high = self.low, self.high
+        return (lambda actions: np.fmax(actions * high, low)) if self.rescales else partial(np.fmax, low)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         offsets = actions.reshape(-1, self.action_size) - self.centre

@@ -7,6 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_pbvf.checks import check_finite
 from sb3_pbvf.policies.arrays import Array, cast, like, namespace
 
 
@@ -65,6 +66,8 @@ class ObservationLayout:
         self.is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.has_images = any(part.is_image for part in parts)
         self.adaptive = np.repeat([part.adaptive for part in parts], self.widths)
+        self.categorical = np.repeat([part.categories is not None for part in parts], self.widths)
+        self.n_categorical = sum(part.n_values for part in parts if part.categories)
         self.initial_scale = np.repeat([part.scale for part in parts], self.widths)
 
     def flatten(self, obs: Any) -> Array:
@@ -77,6 +80,12 @@ class ObservationLayout:
     def flatten_one(self, obs: Any) -> np.ndarray:
         """The row of one observation that may hold plain Python numbers."""
         return self.flatten({key: np.asarray(obs[key]) for key in obs} if self.is_dict else np.asarray(obs))[0]
+
+    def check(self, rows: np.ndarray) -> None:
+        """Refuse the rows of observations that no environment of this space gives."""
+        check_finite("the observation", rows)
+        if self.n_categorical and (rows[:, self.categorical].sum(1) != self.n_categorical).any():
+            raise ValueError("A discrete observation is outside the observation space")
 
     def unflatten(self, rows: np.ndarray) -> Any:
         """The batch of observations that these rows came from."""

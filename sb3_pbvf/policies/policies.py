@@ -235,8 +235,7 @@ class ThetaPolicy(BasePolicy):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         rows, is_batch = self.rows_of(observation)
-        if not np.isfinite(rows).all():
-            raise ValueError("Found NaN or infinity in the observation")
+        self.layout.check(rows)
         head, normalizer = self.head, self.normalizer
         live = Policies(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
         outputs = self.network.outputs(live, rows[None])

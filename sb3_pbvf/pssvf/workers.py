@@ -48,10 +48,11 @@ class Outcome(NamedTuple):
 
 def run_episode(job: Job) -> Outcome:
     if getattr(_local, "recipe", None) != job.recipe:
-        make_env, policy_class, arguments = pickle.loads(job.recipe)
+        make_env, policy_class, arguments, fixed = pickle.loads(job.recipe)
         if hasattr(_local, "env"):
             _local.env.close()
         _local.env, _local.policy, _local.recipe = make_env(), policy_class(**arguments), job.recipe
+        _local.policy.load_state_dict(fixed, strict=False)
     env, policy, rng = _local.env, _local.policy, np.random.default_rng(job.seed)
     if env.action_space != policy.action_space:
         raise ValueError(f"The workers' action space is {env.action_space}, and the model's {policy.action_space}")
@@ -129,9 +130,14 @@ class RemoteCollector:
         if isinstance(env, VecEnvWrapper) or model.n_envs != 1:
             raise ValueError("With workers, give the model one environment and no VecEnv wrappers: workers lack them")
         self.model, self.workers = model, workers
-        self.recipe = cloudpickle.dumps(
-            (workers.make_env, model.policy_class, model.policy._get_constructor_parameters())
-        )
+        policy = model.policy
+        # An extractor's frozen weights and buffers, which theta does not carry.
+        fixed = {
+            name: value.cpu()
+            for name, value in policy.state_dict().items()
+            if name.startswith("extractor_template.") and name.partition(".")[2] not in policy.network.extractor_shapes
+        }
+        self.recipe = cloudpickle.dumps((workers.make_env, type(policy), policy._get_constructor_parameters(), fixed))
         # Twice the workers, so that none waits while the critic trains or a long episode is due.
         self.n_slots = 2 * workers.n_workers
         self.pending: deque[tuple[Job, Future[Outcome]]] = deque()

@@ -45,6 +45,6 @@ def register() -> None:
     for name, space in SPACES.items():
         HYPERPARAMS_SAMPLER[name] = sampler(space)
         # A trial's parameters are already the constructor's arguments.
-        HYPERPARAMS_CONVERTER[name] = dict.copy
+        HYPERPARAMS_CONVERTER[name] = lambda sampled_params: dict(sampled_params)
     # The Zoo has no hook for a plugin's hyperparameter files. Its own algorithms pass through unchanged.
     ExperimentManager.read_hyperparameters = _read_hyperparameters  # type: ignore[method-assign, assignment]

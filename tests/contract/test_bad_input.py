@@ -102,3 +102,5 @@ def test_bad_calls(algorithm):
     for obs, cause in (Cue().reset(), "tuple"), (np.zeros(3), "shape"), (np.array([np.nan]), "NaN"):
         with pytest.raises(ValueError, match=cause):
             model.predict(obs)
+    with pytest.raises(ValueError, match="outside the observation space"):
+        small(algorithm, Cue(spaces.Discrete(2, start=1))).predict(0)

@@ -138,6 +138,9 @@ def test_wrong_files_and_keywords_are_named(algorithm, tmp_path):
         algorithm.load(tmp_path / "model", learning_rte=0.1)
     with pytest.raises(ValueError, match=f"load it with {algorithm.__name__}"):
         (REINFORCE if algorithm is PSSVF else PSSVF).load(tmp_path / "model")
+    shaping = {"baseline": "mean"} if algorithm is REINFORCE else {"n_probes": 3}
+    with pytest.raises(ValueError, match="must fit the networks"):
+        algorithm.load(tmp_path / "model", **shaping)
     model._format_version += 1
     with pytest.raises(ValueError, match="upgrade"):
         reloaded(model)

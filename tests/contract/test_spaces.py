@@ -21,6 +21,7 @@ ACTIONS = {
     "multi-discrete": spaces.MultiDiscrete([[2, 3]], start=[[-1, 4]]),
     "multi-binary": spaces.MultiBinary(2),
     "lopsided": spaces.Box(np.float32([[0.1, 7.0, -30.3]]), np.float32([[20.7, 7.0, -0.7]])),
+    "symmetric": spaces.Box(-0.3, 0.3, (2,)),
     "float64": spaces.Box(-0.1, 0.7, (1,), np.float64),
 }
 

@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 import psutil
 import pytest
+import torch as th
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pbvf import PSSVF, EpisodeWorkers
@@ -56,6 +58,22 @@ def test_a_stop_counts_what_was_running_and_training_resumes(threads):
 def test_long_episodes_count_as_much_as_short_ones(threads):
     lengths = trained(threads(Lottery), 8000, env=Lottery()).recorded_episodes()["lengths"]
     assert np.mean(lengths == 40) == pytest.approx(0.5, abs=0.07)
+
+
+class FrozenProjection(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 4)
+        self.projection = th.nn.Linear(1, 4).requires_grad_(False)
+
+    def forward(self, obs):
+        return self.projection(obs)
+
+
+def test_workers_get_the_weights_that_theta_does_not_hold(threads):
+    model = small(PSSVF, policy="LinearPolicy", policy_kwargs={"features_extractor_class": FrozenProjection})
+    model.set_workers(threads(Cue))
+    assert skill(model.learn(3000)) > 0.85
+    assert model.ep_info_buffer[-1]["r"] == pytest.approx(10 * skill(model), abs=1)
 
 
 def test_errors_are_named(threads):
