@@ -15,12 +15,12 @@ pssvf-paper-linear: {class: sb3_pbvf.PSSVF.paper, policy: LinearPolicy, cost: 0.
 
 psvf: {class: sb3_pbvf.PSVF, policy: MlpPolicy, cost: 1}
 psvf-paper: {class: sb3_pbvf.PSVF.paper, policy: MlpPolicy, cost: 7}
-psvf-paper-linear: {class: sb3_pbvf.PSVF.paper, policy: LinearPolicy, cost: 4}
+psvf-paper-linear: {class: sb3_pbvf.PSVF.paper, policy: LinearPolicy, cost: 5}
 
 pavf: &pavf {class: sb3_pbvf.PAVF, policy: MlpPolicy, actions: [Box], cost: 1}
 pavf-classic: {<<: *pavf, kwargs: {theta_gradient: false}}
 pavf-paper: {<<: *pavf, class: sb3_pbvf.PAVF.paper, cost: 7}
-pavf-paper-linear: {<<: *pavf, class: sb3_pbvf.PAVF.paper, policy: LinearPolicy, cost: 4}
+pavf-paper-linear: {<<: *pavf, class: sb3_pbvf.PAVF.paper, policy: LinearPolicy, cost: 5}
 
 spavf: &spavf {class: sb3_pbvf.StochasticPAVF, policy: MlpPolicy, cost: 1.3}
 spavf-classic: {<<: *spavf, kwargs: {theta_gradient: false}}

@@ -1,4 +1,4 @@
-# Each algorithm at the budget within which it is expected to solve a task. About 25 minutes on two cores.
+# Each algorithm at the budget within which it is expected to solve a task. About 30 minutes on two cores.
 seeds: 5
 evaluations: 5
 blocks:
