@@ -35,12 +35,6 @@ _BASE_ARGUMENTS = ("learning_rate", "stats_window_size", "tensorboard_log", "ver
 _SHAPING_ARGUMENTS = {"baseline", "critic_type", "critic_kwargs", "encoding", "n_probes", "local_behaviour"}
 
 
-def with_overrides(preset: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """A preset's arguments with the user's on top; ``critic_kwargs`` is merged key by key."""
-    critic_kwargs = {**preset.get("critic_kwargs", {}), **(overrides.get("critic_kwargs") or {})}
-    return {**preset, **overrides, "critic_kwargs": critic_kwargs}
-
-
 class ThetaAlgorithm(BaseAlgorithm):
     """
     An SB3 algorithm over a ``ThetaPolicy``.

@@ -27,9 +27,15 @@ class Perturber:
     def __init__(self, policy: ThetaPolicy, scale_noise: bool, rng: np.random.Generator) -> None:
         self.policy, self.network, self.rng = policy, policy.network, rng
         self.shape = self.network.fan_in_scale() if scale_noise else np.ones(self.network.size, np.float32)
+        self.biases = [(bias, bias.copy()) for _, bias in self.network.views(self.shape[None]).layers]
         # On standardised observations, fan-in scaling alone calibrates a linear policy.
         self.calibrates = scale_noise and not (self.network.is_linear and policy.normalizer.adaptive.all())
         self.sensitivity: float | None = None if self.calibrates else 1.0
+
+    def scale_biases(self, share: float) -> None:
+        """Give the dense layers' biases this share of their usual noise."""
+        for bias, full in self.biases:
+            np.multiply(full, share, out=bias)
 
     def _directions(self, n: int) -> np.ndarray:
         return self.rng.standard_normal((n, self.network.size), np.float32) * self.shape

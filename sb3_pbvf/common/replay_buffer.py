@@ -22,6 +22,8 @@ class Transitions(NamedTuple):
     next_rows: Array
     next_outputs: Array
     draws: Array
+    #: Of the layout's ``tracked`` components, in the first step.
+    changes: Array
 
 
 class ThetaReplayBuffer:
@@ -130,6 +132,10 @@ class ThetaReplayBuffer:
             discounts = np.where(links > 0, discounts * gamma, discounts)
         own = {name: arrays[name].take(places, 0) for name in ("rows", "outputs", "actions", "draws")}
         ahead = {name: arrays[name].take(last, 0) for name in ("next_rows", "next_outputs")}
+        tracked = self.network.layout.tracked
+        own["changes"] = np.subtract(
+            arrays["next_rows"][places[:, None], tracked], own["rows"][:, tracked], dtype=float
+        )
         return Transitions(gains=gains, discounts=discounts * ~arrays["terminated"][last], **own, **ahead)
 
     def export(self, max_bytes: float = np.inf) -> dict[str, np.ndarray]:

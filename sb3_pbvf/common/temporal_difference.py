@@ -32,38 +32,15 @@ _CRITIC_DEFAULTS = {
     "layer_norm": True,
     "normalize_targets": True,
     "theta_decay": 3.0,
+    "theta_gain": 0.05,
+    "weight_decay": 0.1,
+    "soap": True,
+    "forecast_coef": 2.0,
 }
 # Of the replay buffer, in a checkpoint: enough to keep the critic from forgetting when training goes on.
 _CHECKPOINT_BYTES = 16e6
 # Transitions per step of the critic, by default; and how fast its scale follows the targets.
-_TRANSITIONS_PER_STEP, _RESCALING_RATE = 3, 0.02
-
-#: What the paper's PSVF and PAVF have in common.
-PAPER_SETTINGS: dict[str, Any] = {
-    "learning_rate": 1e-3,
-    "delta_std": 1.0,
-    "scale_noise": False,
-    "resample_freq": None,
-    "encoding": "flat",
-    "buffer_size": 100_000,
-    "learning_starts": 128,
-    "batch_size": 128,
-    "actor_batch_size": 10_000,
-    "train_freq": 50,
-    "gradient_steps": 5,
-    "policy_delay": 5,
-    "n_steps": 1,
-    "tau": 1.0,
-    "target_update_interval": 1,
-    "saturation_coef": 0.0,
-    "critic_kwargs": {
-        "net_arch": [512, 512],
-        "activation_fn": nn.ReLU,
-        "layer_norm": False,
-        "normalize_targets": False,
-        "theta_decay": 0.0,
-    },
-}
+_TRANSITIONS_PER_STEP, _RESCALING_RATE = 3.6, 0.02
 
 
 class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
@@ -88,7 +65,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     :param n_steps: Rewards summed in a target before it bootstraps.
     :param tau: How far the target network moves to the critic, every ``target_update_interval`` steps of the critic.
     :param saturation_coef: Penalty on the policy's squared outputs, which keeps their gradients alive.
-    :param critic_kwargs: For ``ValueNetwork``.
+    :param critic_kwargs: For ``TransitionCritic``.
     """
 
     schedules: ClassVar[tuple[str, ...]] = ("learning_rate", "critic_learning_rate", "delta_std")
@@ -139,6 +116,9 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         """A scalar whose gradient is the actor's, given the policy's outputs (1, states, outputs) and encoding."""
 
     # Set-up.
+
+    def _default_policy_kwargs(self) -> dict[str, Any]:
+        return {"activation_fn": nn.ReLU}
 
     def _check_arguments(self) -> None:
         if isinstance(self.train_freq, (tuple, list)):
@@ -268,16 +248,19 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             targets = batch.gains + batch.discounts * self.critic_target.to_values(th.stack(next_values))[..., 0]
             self._rescale(targets)
             inputs, targets = self.critic.inputs(batch.rows, self._taken(batch)), head.standardise(targets[..., None])
+            targets, weights = self.critic.with_forecasts(targets, batch.changes)
         for k, (encodings, index) in enumerate(policies):
-            loss = nn.functional.mse_loss(head(encodings, inputs[k], index), targets[k])
+            errors = head(encodings, inputs[k], index, forecast=True) - targets[k]
             self.critic_optimizer.zero_grad()
-            loss.backward()
+            # The slope of the weighted squared error, with no graph for the loss.
+            errors.backward(errors.detach() * weights)
             self.critic_optimizer.step()
             self._n_critic_steps += 1
             if self._n_critic_steps % self.policy_delay == 0:
                 own = Transitions(*(field[k].flatten(0, 1) for field in batch))
                 self._step_policy(self._sample(self.actor_batch_size) if self.actor_batch_size else own, self.policy)
-        self._record({"critic_loss": loss.item(), "target_value": float(head.to_values(targets.mean()))})
+        loss, value = errors.detach()[..., 0].square().mean(), head.to_values(targets[..., 0].mean())
+        self._record({"critic_loss": float(loss), "target_value": float(value)})
 
     def _actor_gradient(self, batch: Transitions, policy: ThetaPolicy) -> th.Tensor:
         """What the policy ascends: the algorithm's gradient, and a pull away from saturation."""

@@ -34,16 +34,19 @@ class GaussianProcess:
         self.norms = self.points.square().sum(1)
         self.prior_mean = targets.mean(0)
         squared = self._squared(self.points).fill_diagonal_(0) if squared is None else squared
-        covariance = matern(squared, length_scale)
+        covariance = self._covariance(squared)
         covariance.diagonal().add_(noise)
         self.cholesky, failed = th.linalg.cholesky_ex(covariance)
         if failed:
             # Points spread over many orders of magnitude, which single precision cannot hold together.
             exact = th.cdist(points.double(), points.double(), compute_mode="donot_use_mm_for_euclid_dist").square()
-            covariance = matern(exact, length_scale) + noise * th.eye(len(points), device=points.device)
+            covariance = self._covariance(exact) + noise * th.eye(len(points), device=points.device)
             self.cholesky = th.linalg.cholesky_ex(covariance)[0].to(points.dtype)
         self.residuals = (targets - self.prior_mean).to(points.dtype)
         self.weights = th.cholesky_solve(self.residuals, self.cholesky)
+
+    def _covariance(self, squared: th.Tensor) -> th.Tensor:
+        return matern(squared, self.length_scale)
 
     @property
     def prior_std(self) -> th.Tensor:
@@ -73,6 +76,25 @@ class GaussianProcess:
         offsets = queries - self.origin
         pulls = th.exp(-_radii(self._squared(offsets), self.length_scale)) * self.weights[:, 0]
         return (pulls @ self.points - pulls.sum(1, keepdim=True) * offsets) * (3 / self.length_scale**2)
+
+
+class AveragedProcess(GaussianProcess):
+    """
+    For targets that also depend on ``contexts`` (points, features), in units of their length scale.
+
+    The kernel has a part for the point, one for the context and one for both. ``mean`` and ``gradient`` are averaged
+    over the contexts given, so a target that owes its size to its context is not credited to its point.
+    """
+
+    def __init__(self, points: th.Tensor, targets: th.Tensor, length_scale: float, noise: float, contexts: th.Tensor):
+        self.likeness = matern(th.cdist(contexts, contexts).square_().fill_diagonal_(0), 1.0).div_(2)
+        super().__init__(points, targets, length_scale, noise)
+        typical = self.likeness.mean(0)
+        self.prior_mean = self.prior_mean + typical @ self.weights
+        self.weights = self.weights * (typical[:, None] + 0.5)
+
+    def _covariance(self, squared: th.Tensor) -> th.Tensor:
+        return super()._covariance(squared).mul_(self.likeness + 0.5).add_(self.likeness)
 
 
 def most_likely_process(points: th.Tensor, targets: th.Tensor) -> GaussianProcess:

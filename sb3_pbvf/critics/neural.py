@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch as th
 from torch import nn
 
 from sb3_pbvf.checks import check_activation, check_flag, check_memory, check_number, check_widths
+from sb3_pbvf.critics.soap import LONGEST_SIDE, Soap
 
 
 class ValueNetwork(nn.Module):
@@ -20,6 +22,10 @@ class ValueNetwork(nn.Module):
     :param normalize_targets: Learn standardised values, so that the scale of the rewards does not matter.
     :param theta_decay: Weight decay of the path from theta, which then also starts at zero: a run holds few distinct
         policies, and without this the critic explains noise by them.
+    :param theta_gain: Multiplies the encoding, and so both the pace at which that path learns and its noise.
+    :param weight_decay: Of the hidden layers' other weights.
+    :param soap: Train those with SOAP, and not with Adam.
+    :param n_forecasts: Further outputs, which are not values.
     """
 
     shift: th.Tensor
@@ -37,6 +43,10 @@ class ValueNetwork(nn.Module):
         layer_norm: bool,
         normalize_targets: bool,
         theta_decay: float,
+        theta_gain: float = 1.0,
+        weight_decay: float = 0.0,
+        soap: bool = False,
+        n_forecasts: int = 0,
     ) -> None:
         super().__init__()
         check_widths("the critic's net_arch", net_arch)
@@ -45,12 +55,15 @@ class ValueNetwork(nn.Module):
         check_activation(activation_fn)
         check_flag("layer_norm", layer_norm)
         check_flag("normalize_targets", normalize_targets)
-        check_number("theta_decay", theta_decay)
+        check_flag("soap", soap)
+        for name, value in ("theta_decay", theta_decay), ("theta_gain", theta_gain), ("weight_decay", weight_decay):
+            check_number(name, value)
         n_weights = sum(i * o for i, o in pairwise([encoding_size + local_size, *net_arch]))
         # Weights, gradients, Adam's two moments, a target network and the copy that undoes a divergence.
         remedy = 'Use `encoding="probing"`, or narrow the `net_arch` in `critic_kwargs`.'
         check_memory(f"A critic of {n_weights:,} weights", 24 * n_weights, remedy)
         self.normalize_targets, self.theta_decay = normalize_targets, theta_decay
+        self.theta_gain, self.weight_decay, self.soap, self.n_outputs = theta_gain, weight_decay, soap, n_outputs
         self.theta_path = nn.Linear(encoding_size, net_arch[0], bias=local_size == 0)
         self.local_path = nn.Linear(local_size, net_arch[0]) if local_size else None
         if theta_decay and local_size:
@@ -58,21 +71,27 @@ class ValueNetwork(nn.Module):
         layers = [nn.LayerNorm(net_arch[0]), activation_fn()] if layer_norm else [activation_fn()]
         for n_in, n_out in pairwise(net_arch):
             layers += [nn.Linear(n_in, n_out), activation_fn()]
-        self.body, self.last = nn.Sequential(*layers), nn.Linear(net_arch[-1], n_outputs)
+        self.body, self.last = nn.Sequential(*layers), nn.Linear(net_arch[-1], n_outputs + n_forecasts)
         self.register_buffer("shift", th.zeros(n_outputs, dtype=th.float64))
         self.register_buffer("spread", th.ones(n_outputs, dtype=th.float64))
         self.register_buffer("n_rescalings", th.tensor(0))
 
     def make_optimizer(self, learning_rate: float) -> th.optim.Optimizer:
-        decayed = self.theta_path.weight
-        groups = [
-            {"params": [weight for weight in self.parameters() if weight is not decayed], "weight_decay": 0.0},
-            {"params": [decayed], "weight_decay": self.theta_decay},
-        ]
-        return th.optim.AdamW(groups, learning_rate, fused=True)
+        hidden = [layer.weight for layer in (self.local_path, *self.body) if isinstance(layer, nn.Linear)]
+        groups: list[dict[str, Any]] = [{"params": [self.theta_path.weight], "weight_decay": self.theta_decay}]
+        for rotate in False, True:
+            if own := [w for w in hidden if rotate == (self.soap and max(w.shape) <= LONGEST_SIDE)]:
+                groups.append({"params": own, "weight_decay": self.weight_decay, "rotate": rotate})
+        placed = {weight for group in groups for weight in group["params"]}
+        groups.append({"params": [weight for weight in self.parameters() if weight not in placed], "weight_decay": 0.0})
+        return (Soap if self.soap else th.optim.AdamW)(groups, learning_rate, fused=True)
 
     def forward(
-        self, encodings: th.Tensor, local: th.Tensor | None = None, index: th.Tensor | None = None
+        self,
+        encodings: th.Tensor,
+        local: th.Tensor | None = None,
+        index: th.Tensor | None = None,
+        forecast: bool = False,
     ) -> th.Tensor:
         """
         Standardised values (groups, rows, outputs), or (groups, outputs) without ``local``.
@@ -80,13 +99,19 @@ class ValueNetwork(nn.Module):
         :param encodings: (policies, features). Each is projected once, however many rows it serves.
         :param local: (groups, rows, features) of states and actions.
         :param index: Each group's policy; by default the groups are the policies.
+        :param forecast: Append the further outputs.
         """
-        hidden = self.theta_path(encodings)
+        hidden = self.theta_path(encodings) * self.theta_gain
         if index is not None:
             hidden = hidden[index]
         if self.local_path is not None:
             hidden = self.local_path(local) + hidden[:, None]
-        return self.last(self.body(hidden))
+        if forecast:
+            return self.last(self.body(hidden))
+        return nn.functional.linear(self.body(hidden), *self._value_layer())
+
+    def _value_layer(self) -> tuple[th.Tensor, th.Tensor]:
+        return self.last.weight[: self.n_outputs], self.last.bias[: self.n_outputs]
 
     def to_values(self, standardised: th.Tensor) -> th.Tensor:
         return standardised.double() * self.spread + self.shift
@@ -110,8 +135,9 @@ class ValueNetwork(nn.Module):
         if not math.isfinite(spread.sum()):
             return
         if not first:
-            self.last.weight *= (self.spread / spread)[:, None]
-            self.last.bias.copy_((self.last.bias * self.spread + self.shift - shift) / spread)
+            weight, bias = self._value_layer()
+            weight *= (self.spread / spread)[:, None]
+            bias.copy_((bias * self.spread + self.shift - shift) / spread)
         self.shift.copy_(shift)
         self.spread.copy_(spread)
         self.n_rescalings += 1

@@ -7,9 +7,9 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_pbvf.checks import check_flag, check_number
-from sb3_pbvf.common.base import with_overrides
+from sb3_pbvf.common.presets import TEMPORAL_DIFFERENCE, with_overrides
 from sb3_pbvf.common.replay_buffer import Transitions
-from sb3_pbvf.common.temporal_difference import PAPER_SETTINGS, TemporalDifferenceAlgorithm
+from sb3_pbvf.common.temporal_difference import TemporalDifferenceAlgorithm
 from sb3_pbvf.policies import ThetaPolicy
 
 
@@ -36,13 +36,13 @@ class PAVF(TemporalDifferenceAlgorithm):
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 1e-3,
-        critic_learning_rate: float | Schedule = 2e-3,
+        critic_learning_rate: float | Schedule = 3e-3,
         delta_std: float | Schedule = 0.25,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         theta_gradient: bool = True,
         relabel_std: float | None = 0.2,
-        action_std: float = 0.1,
+        action_std: float = 0.25,
         encoding: str = "probing",
         n_probes: int = 32,
         buffer_size: int | None = None,
@@ -52,11 +52,11 @@ class PAVF(TemporalDifferenceAlgorithm):
         train_freq: int = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
-        gamma: float = 0.985,
+        gamma: float = 0.99,
         n_steps: int = 3,
-        tau: float = 0.3,
-        target_update_interval: int = 17,
-        saturation_coef: float = 5e-3,
+        tau: float = 0.6,
+        target_update_interval: int = 14,
+        saturation_coef: float = 8e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -72,7 +72,7 @@ class PAVF(TemporalDifferenceAlgorithm):
     def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PAVF":
         """The published algorithm, with its settings for MountainCarContinuous. Keywords replace them."""
         own = {"critic_learning_rate": 1e-3, "gamma": 0.99, "relabel_std": None, "action_std": 0.0}
-        return cls(policy, env, **with_overrides({**PAPER_SETTINGS, **own}, kwargs))
+        return cls(policy, env, **with_overrides({**TEMPORAL_DIFFERENCE, **own}, kwargs))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -35,7 +35,7 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 2e-3,
-        critic_learning_rate: float | Schedule = 2e-3,
+        critic_learning_rate: float | Schedule = 3e-3,
         delta_std: float | Schedule = 0.5,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
@@ -53,9 +53,9 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         policy_delay: int = 2,
         gamma: float = 0.99,
         n_steps: int = 3,
-        tau: float = 0.3,
-        target_update_interval: int = 17,
-        saturation_coef: float = 5e-3,
+        tau: float = 0.6,
+        target_update_interval: int = 14,
+        saturation_coef: float = 8e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -68,7 +68,7 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         super().__init__(locals())
 
     def _default_policy_kwargs(self) -> dict[str, Any]:
-        return {"stochastic": True}
+        return {**super()._default_policy_kwargs(), "stochastic": True}
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -91,8 +91,8 @@ class Network:
     def is_linear(self) -> bool:
         return len(self.shapes) == 1 and self.extractor is None
 
-    def initial_theta(self, rng: np.random.Generator) -> np.ndarray:
-        """Random hidden layers, and a last layer of zeros so that no action is preferred."""
+    def initial_theta(self, rng: np.random.Generator, gain: float = 1.0) -> np.ndarray:
+        """Random hidden layers, the first times ``gain``, and a last layer of zeros so that no action is preferred."""
         theta = np.zeros((1, self.size), np.float32)
         views = self.views(theta)
         if self.extractor and self.extractor_shapes:
@@ -100,6 +100,7 @@ class Network:
             views.extractor[:] = to_numpy(nn.utils.parameters_to_vector(weights))
         for weight, _ in views.layers[:-1]:
             weight[:] = rng.standard_normal(weight.shape) / np.sqrt(weight.shape[1])
+        views.layers[0][0][:] *= gain
         views.layers[-1][1][:] = self.head.initial_bias
         views.free[:] = self.head.initial_free
         return theta[0]

@@ -66,6 +66,8 @@ class ObservationLayout:
         self.is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.has_images = any(part.is_image for part in parts)
         self.adaptive = np.repeat([part.adaptive for part in parts], self.widths)
+        #: The components that critics forecast and compare starts by: so few that wide observations cost no more.
+        self.tracked = np.flatnonzero(self.adaptive)[:32]
         self.categorical = np.repeat([part.categories is not None for part in parts], self.widths)
         self.n_categorical = sum(part.n_values for part in parts if part.categories)
         self.initial_scale = np.repeat([part.scale for part in parts], self.widths)

@@ -41,6 +41,7 @@ class ThetaPolicy(BasePolicy):
 
     :param net_arch: Widths of the hidden layers.
     :param activation_fn: Their activation.
+    :param init_gain: Multiplies the first hidden layer's initial weights. Larger ones make its units less linear.
     :param stochastic: Whether actions are drawn from a distribution. Naming a ``distribution`` implies it.
     :param distribution: For Box actions: ``"gaussian"``, ``"state_dependent"``, ``"correlated"`` or ``"mixture"``.
     :param log_std_init: Initial log standard deviation of Gaussian actions.
@@ -63,6 +64,7 @@ class ThetaPolicy(BasePolicy):
         lr_schedule: Schedule = BasePolicy._dummy_schedule,
         net_arch: Sequence[int] | None = None,
         activation_fn: type[nn.Module] = nn.Tanh,
+        init_gain: float = 1.0,
         stochastic: bool = False,
         distribution: str | None = None,
         log_std_init: float = -0.5,
@@ -81,6 +83,7 @@ class ThetaPolicy(BasePolicy):
         arguments = {k: v for k, v in locals().items() if k not in ("self", "lr_schedule", "__class__")}
         check_widths("net_arch", net_arch)
         check_activation(activation_fn)
+        check_number("init_gain", init_gain, above=True)
         for name in "stochastic", "squash_output", "normalize_observations", "normalize_images":
             check_flag(name, arguments[name])
         extractor_class = features_extractor_class or self.default_extractor
@@ -117,7 +120,7 @@ class ThetaPolicy(BasePolicy):
         self.network = Network(self.layout, self.head, net_arch, activation_fn, extractor)
         check_memory(f"Training {self.network.size:,} parameters", 32 * self.network.size, "Narrow `net_arch`.")
         rng = np.random.default_rng(int(th.randint(2**62, ())))
-        self.theta = nn.Parameter(th.from_numpy(self.network.initial_theta(rng)))
+        self.theta = nn.Parameter(th.from_numpy(self.network.initial_theta(rng, init_gain)))
         if extractor:
             # Registered to be saved and to follow the device; only theta is trained.
             self.extractor_template = extractor.requires_grad_(False)

@@ -10,8 +10,10 @@ from torch import nn
 
 from sb3_pbvf.checks import check_number
 from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding
-from sb3_pbvf.critics.gaussian_process import GaussianProcess
+from sb3_pbvf.critics.gaussian_process import AveragedProcess
 from sb3_pbvf.critics.neural import ValueNetwork
+from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
 from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, policies_of, returns_of, states_of
 
@@ -58,18 +60,21 @@ class EpisodeCritic(nn.Module, ABC):
 
 class GaussianProcessCritic(EpisodeCritic):
     """
-    A Gaussian process on the recent episodes. The actor climbs their ranks, which no outlier or reward scale can sway.
+    A Gaussian process on the recent episodes, which allows for the states in which they started.
+
+    The actor climbs a score of their ranks, which no outlier or reward scale can sway.
 
     :param length_scale: Of the kernel, in units of a typical perturbation.
     :param noise: Share of the targets' variance that is put down to chance.
     """
 
-    def __init__(self, *args: Any, length_scale: float = 4.0, noise: float = 0.05) -> None:
+    def __init__(self, *args: Any, policy: ThetaPolicy, length_scale: float, noise: float) -> None:
         super().__init__(*args)
         check_number("length_scale", length_scale, above=True)
         check_number("noise", noise, 1e-4)
         self.length_scale, self.noise = length_scale, noise
-        self.process: GaussianProcess | None = None
+        self.current, self.tracked = policy.current, policy.layout.tracked
+        self.process: AveragedProcess | None = None
         self.probed: dict[Episode, th.Tensor] = {}
         self.probes_expire = 0
 
@@ -86,7 +91,7 @@ class GaussianProcessCritic(EpisodeCritic):
         return th.stack([self.probed[episode] for episode in episodes])
 
     def fit(self, memory: EpisodeMemory) -> None:
-        episodes, n_seen = memory.recent(), memory.numbers[-1] + 1
+        episodes, n_seen = memory.recent(), memory.n_seen
         if isinstance(self.encoding, ProbingEncoding) and n_seen >= self.probes_expire:
             # The probing states follow the states that the policy has come to visit.
             self.encoding.choose(states_of(episodes[-64:]), self.rng)
@@ -94,11 +99,20 @@ class GaussianProcessCritic(EpisodeCritic):
         points = self.encode(episodes)
         self.probed = {episode: self.probed[episode] for episode in episodes} if self.probed else {}
         returns = returns_of(episodes, self.alive_bonus_offset)
-        returns[:, 0] = ranks(returns[:, 0])
+        # The best episodes show the way on, so their ranks are spread furthest apart.
+        returns[:, 0] = -np.log(0.52 - ranks(returns[:, 0]))
         # Neighbours in time are a mirrored pair or two independent draws: on average, √3 perturbations apart.
         perturbation = float(points[-33:].diff(dim=0).square().sum(1).mean() / 3) ** 0.5
         length_scale = self.length_scale * max(perturbation, 1e-6)
-        self.process = GaussianProcess(points, th.as_tensor(returns, device=self.device), length_scale, self.noise)
+        targets = th.as_tensor(returns, device=self.device)
+        self.process = AveragedProcess(points, targets, length_scale, self.noise, self._starts(episodes))
+
+    def _starts(self, episodes: list[Episode]) -> th.Tensor:
+        """Scaled so that starts as varied as all visited states lie about one length scale apart."""
+        mean, scale = (to_numpy(field)[:, self.tracked] for field in self.current()[1:])
+        starts = np.array([episode.states[0] for episode in episodes])[:, self.tracked]
+        starts = (starts - mean) * (scale / np.sqrt(1.5 * max(len(self.tracked), 1)))
+        return th.as_tensor(starts, dtype=th.float32, device=self.device)
 
     def value(self, encodings: th.Tensor) -> th.Tensor:
         assert self.process is not None

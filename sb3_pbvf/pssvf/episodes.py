@@ -19,7 +19,7 @@ _SCALARS = {"returns": "total", "durations": "duration", "lengths": "length"}
 
 @dataclass(eq=False)
 class Episode:
-    """A policy, its return, and a uniform sample of the states it met."""
+    """A policy, its return, and states that it met: the first, then a uniform sample."""
 
     policy: Policies
     states: np.ndarray
@@ -34,6 +34,7 @@ class Episode:
         self.duration += float(discounts.sum())
         self.length += len(rewards)
         picks = (rng.random(STATES_PER_EPISODE) * self.length).astype(int)
+        picks[0] = 0 if self.length == len(rewards) else self.length
         new = picks < len(rewards)
         self.states[new] = rows[picks[new]]
 
@@ -58,9 +59,13 @@ class EpisodeMemory:
     def __len__(self) -> int:
         return len(self.episodes)
 
+    @property
+    def n_seen(self) -> int:
+        return self.numbers[-1] + 1 if self.numbers else 0
+
     def add(self, episode: Episode) -> None:
         self.episodes.append(episode)
-        self.numbers.append(self.numbers[-1] + 1 if self.numbers else 0)
+        self.numbers.append(self.n_seen)
         self._thin()
 
     def _thin(self) -> None:

@@ -13,10 +13,10 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
 from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
-from sb3_pbvf.common.base import with_overrides
 from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
+from sb3_pbvf.common.presets import START_STATE, with_overrides
 from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.critics.candidates import Candidates
 from sb3_pbvf.critics.encodings import make_encoding
@@ -45,7 +45,7 @@ _NEURAL_DEFAULTS = {
     "normalize_targets": True,
     "theta_decay": 0.0,
 }
-_PROCESS_DEFAULTS = {"length_scale": 4.0, "noise": 0.05}
+_PROCESS_DEFAULTS = {"length_scale": 3.5, "noise": 0.05}
 # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
 _STEPS_PER_UPDATE, _MOST_EPISODES_PER_UPDATE = 200, 16
 _N_STARTS = 8
@@ -63,6 +63,7 @@ class PSSVF(ParameterBasedAlgorithm):
     :param delta_std: Size of the perturbations. May be a schedule.
     :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter.
     :param mirrored: Run each perturbation with both signs.
+    :param bias_warmup: Episodes over which the noise and steps of the biases grow to their full size.
     :param normalize_step: Take steps of a set length; otherwise use the policy's optimizer.
     :param n_episodes: Episodes per update. By default a pair, or more if they are short or run in parallel.
     :param actor_steps: Ascent steps per update.
@@ -86,6 +87,7 @@ class PSSVF(ParameterBasedAlgorithm):
     schedules = ("learning_rate", "delta_std", "critic_learning_rate")
     scale_noise: bool
     mirrored: bool
+    bias_warmup: int
     normalize_step: bool
     n_episodes: int | None
     actor_steps: int
@@ -104,10 +106,11 @@ class PSSVF(ParameterBasedAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 0.12,
-        delta_std: float | Schedule = 0.35,
+        learning_rate: float | Schedule = 0.09,
+        delta_std: float | Schedule = 0.5,
         scale_noise: bool = True,
         mirrored: bool = True,
+        bias_warmup: int = 300,
         normalize_step: bool = True,
         n_episodes: int | None = None,
         actor_steps: int = 2,
@@ -136,24 +139,13 @@ class PSSVF(ParameterBasedAlgorithm):
     @classmethod
     def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PSSVF":
         """The published algorithm, with its settings for CartPole. Keywords replace them."""
-        published: dict[str, Any] = {
-            "learning_rate": 1e-3,
-            "delta_std": 1.0,
-            "scale_noise": False,
-            "mirrored": False,
-            "normalize_step": False,
-            "n_episodes": 1,
-            "actor_steps": 10,
-            "critic_type": "neural",
-            "encoding": "flat",
-            "buffer_size": 100_000,
-            "critic_learning_rate": 1e-3,
-            "gradient_steps": 10,
-            "batch_size": 16,
-        }
+        published = dict(START_STATE)
         if kwargs.get("critic_type", "neural") == "neural":
             published["critic_kwargs"] = {"net_arch": [64, 64], "activation_fn": nn.ReLU, "normalize_targets": False}
         return cls(policy, env, **with_overrides(published, kwargs))
+
+    def _default_policy_kwargs(self) -> dict[str, Any]:
+        return {"init_gain": 2.0}
 
     def _check_arguments(self) -> None:
         check_choice("critic_type", self.critic_type, ("gp", "neural"))
@@ -163,6 +155,7 @@ class PSSVF(ParameterBasedAlgorithm):
         for name in "actor_steps", "n_probes", "gradient_steps", "batch_size":
             check_count(name, getattr(self, name))
         check_count("n_episodes", self.n_episodes, optional=True)
+        check_count("bias_warmup", self.bias_warmup, 0)
         check_count("window", self.window, 2)
         check_count("buffer_size", self.buffer_size, 2, optional=True)
         check_number("gamma", self.gamma, 0, 1)
@@ -186,7 +179,7 @@ class PSSVF(ParameterBasedAlgorithm):
         kwargs = {**defaults, **(self.critic_kwargs or {})}
         self.critic: EpisodeCritic
         if self.critic_type == "gp":
-            self.critic = GaussianProcessCritic(*shared, **kwargs)
+            self.critic = GaussianProcessCritic(*shared, policy=self.policy, **kwargs)
         else:
             self.critic = NeuralCritic(
                 *shared, gradient_steps=self.gradient_steps, batch_size=self.batch_size, **kwargs
@@ -205,7 +198,13 @@ class PSSVF(ParameterBasedAlgorithm):
         self._order: StartOrder[Episode] = StartOrder(patience=max(self.memory.capacity, 64 * self.n_envs))
         if self._remote is not None:
             self._remote.reset()
+        self._warm_biases()
         self._perturber.begin(self._collector.rows[0], self._typical_states() if self.memory else None)
+
+    def _warm_biases(self) -> None:
+        """A constant action brings quick small gains, which trap a search before it has found any feedback."""
+        progress = self.memory.n_seen / self.bias_warmup if self.bias_warmup else 1.0
+        self._perturber.scale_biases(min(max(progress**2, 0.1), 1.0))
 
     def _typical_states(self) -> np.ndarray:
         return states_of(self.memory.episodes[-8:])
@@ -265,6 +264,7 @@ class PSSVF(ParameterBasedAlgorithm):
             else:
                 self.policy.theta.grad = -gradient[0]
                 self.policy.optimizer.step()
+        self._warm_biases()
         self._perturber.calibrate(states)
         with th.no_grad():
             self._record({"predicted_value": float(critic.value(critic.encoding(self.policy.current())))})

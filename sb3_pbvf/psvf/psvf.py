@@ -6,9 +6,9 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_pbvf.checks import check_flag
-from sb3_pbvf.common.base import with_overrides
+from sb3_pbvf.common.presets import TEMPORAL_DIFFERENCE, with_overrides
 from sb3_pbvf.common.replay_buffer import Transitions
-from sb3_pbvf.common.temporal_difference import PAPER_SETTINGS, TemporalDifferenceAlgorithm
+from sb3_pbvf.common.temporal_difference import TemporalDifferenceAlgorithm
 from sb3_pbvf.policies import ThetaPolicy
 
 
@@ -31,7 +31,7 @@ class PSVF(TemporalDifferenceAlgorithm):
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 2e-3,
-        critic_learning_rate: float | Schedule = 2e-3,
+        critic_learning_rate: float | Schedule = 3e-3,
         delta_std: float | Schedule = 0.5,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
@@ -47,9 +47,9 @@ class PSVF(TemporalDifferenceAlgorithm):
         policy_delay: int = 2,
         gamma: float = 0.99,
         n_steps: int = 3,
-        tau: float = 0.3,
-        target_update_interval: int = 17,
-        saturation_coef: float = 5e-3,
+        tau: float = 0.6,
+        target_update_interval: int = 14,
+        saturation_coef: float = 8e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -65,7 +65,7 @@ class PSVF(TemporalDifferenceAlgorithm):
     def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PSVF":
         """The published algorithm, with its settings for Swimmer. Keywords replace them."""
         own = {"critic_learning_rate": 1e-4, "gamma": 0.999, "local_behaviour": False}
-        return cls(policy, env, **with_overrides({**PAPER_SETTINGS, **own}, kwargs))
+        return cls(policy, env, **with_overrides({**TEMPORAL_DIFFERENCE, **own}, kwargs))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

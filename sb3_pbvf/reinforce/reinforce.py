@@ -55,7 +55,7 @@ class REINFORCE(ThetaAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 5e-3,
+        learning_rate: float | Schedule = 3e-3,
         n_episodes: int = 4,
         gamma: float = 0.99,
         reward_to_go: bool = True,
@@ -103,7 +103,7 @@ class REINFORCE(ThetaAlgorithm):
             self._warm_start(self.initial_weights)
         self.initial_weights = None
         self._set_temperature()
-        self.state_value = StateValue(self.policy) if self.baseline == "value" else None
+        self.state_value = StateValue(self.policy, self._returns_of) if self.baseline == "value" else None
         self._batch: list[Trajectory] = []
         self._batch_policy: Policies | None = None
 
@@ -167,9 +167,12 @@ class REINFORCE(ThetaAlgorithm):
     def _has_enough(self) -> bool:
         return len(self._batch) >= self._batch_size
 
+    def _returns_of(self, rewards: np.ndarray) -> np.ndarray:
+        return step_returns(rewards, self.gamma, self.reward_to_go)
+
     def gradient_estimates(self, batch: Sequence[Trajectory]) -> th.Tensor:
         """Each episode's estimate of the policy gradient, (episodes, parameters)."""
-        returns = [step_returns(trajectory.rewards, self.gamma, self.reward_to_go) for trajectory in batch]
+        returns = [self._returns_of(trajectory.rewards) for trajectory in batch]
         advantages = np.concatenate(returns)
         if self.state_value is not None and self.state_value.horizon:
             advantages -= self.state_value.baselines(batch)
@@ -196,8 +199,7 @@ class REINFORCE(ThetaAlgorithm):
         self.policy.normalizer.observe(np.concatenate([trajectory.rows for trajectory in batch]))
         if self.state_value is not None:
             update_learning_rate(self.state_value.optimizer, self._scheduled("critic_learning_rate"))
-            returns = [step_returns(trajectory.rewards, self.gamma, self.reward_to_go) for trajectory in batch]
-            self._record({"value_loss": self.state_value.fit(batch, np.concatenate(returns), self.rng)})
+            self._record({"value_loss": self.state_value.fit(batch, self.rng)})
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return super()._optimizers() + ([self.state_value.optimizer] if self.state_value else [])

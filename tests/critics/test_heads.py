@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_pbvf.critics.gaussian_process import GaussianProcess, most_likely_process
+from sb3_pbvf.critics.gaussian_process import AveragedProcess, GaussianProcess, most_likely_process
 from sb3_pbvf.critics.neural import ValueNetwork
 
 
@@ -27,6 +27,21 @@ def test_posterior_and_its_gradient_match_the_textbook(seed):
     np.testing.assert_allclose(process.std(points)[:, 0], np.sqrt(variance), atol=1e-3)
     differences = np.stack([(mean(queries + step) - mean(queries - step)) / 2e-5 for step in 1e-5 * np.eye(3)], 1)
     np.testing.assert_allclose(process.gradient(points), differences, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_averaged_process_is_the_joint_posterior_s_mean_over_contexts(seed):
+    rng = np.random.default_rng(seed)
+    x, contexts, y, queries = (rng.normal(size=shape) for shape in [(30, 3), (30, 2), 30, (4, 3)])
+    alike = kernel(contexts, contexts, 1.0)
+
+    def joint(on_points, on_contexts):
+        return (on_points + on_contexts + on_points * on_contexts) / 2
+
+    weights = np.linalg.solve(joint(kernel(x, x, 2.0), alike) + 0.1 * np.eye(30), y - y.mean())
+    expected = np.mean([joint(kernel(queries, x, 2.0), row) @ weights for row in alike], 0) + y.mean()
+    process = AveragedProcess(th.tensor(x).float(), th.tensor(y)[:, None], 2.0, 0.1, th.tensor(contexts).float())
+    np.testing.assert_allclose(process.mean(th.tensor(queries).float())[:, 0], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("length_scale, noise", [(0.7, 0.01), (3.0, 0.3)])

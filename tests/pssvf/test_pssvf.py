@@ -81,6 +81,22 @@ def test_discount_and_offset():
     )
 
 
+def test_an_episode_keeps_its_start():
+    episode, rng = Episode.of(None, np.zeros((1, 1))), np.random.default_rng(0)
+    for first in range(7, 100, 3):
+        episode.extend(first + np.arange(4.0)[:, None], np.zeros(3), 1.0, rng)
+    assert episode.states[0] == 7 and episode.states[1:].mean() > 20
+
+
+@pytest.mark.parametrize("bias_warmup, early_share", [(300, 0.1), (0, 1.0)])
+def test_the_biases_noise_warms_up(bias_warmup, early_share):
+    model = PSSVF("LinearPolicy", Cue(length=1), learning_rate=0, bias_warmup=bias_warmup, seed=0).learn(500)
+    thetas = model.recorded_episodes()["theta"]
+    for part, share in (thetas[:90], early_share), (thetas[320:], 1.0):
+        weights, biases = model.policy.network.views(part).layers[0]
+        assert biases.std() / weights.std() == pytest.approx(share, rel=0.35)
+
+
 def test_memory_keeps_the_window_and_an_even_history():
     memory = EpisodeMemory(capacity=50, window=10)
     for number in range(2000):

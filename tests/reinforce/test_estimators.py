@@ -46,7 +46,7 @@ def make(**kwargs):
     )
     if model.state_value:
         batch = [trajectory for _, trajectory in outcomes(THETA)]
-        model.state_value.fit(batch, np.concatenate([own.rewards for own in batch]), model.rng)
+        model.state_value.fit(batch, model.rng)
     return model
 
 

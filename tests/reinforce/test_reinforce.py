@@ -94,3 +94,11 @@ def test_leave_one_out_baselines_need_two_episodes():
     with pytest.raises(ValueError, match="n_episodes"):
         small(REINFORCE, n_episodes=1, baseline="mean")
     assert skill(small(REINFORCE, n_episodes=1, baseline="value").learn(1500)) > 0.85
+
+
+def test_the_policy_stays_put_while_all_episodes_fail_alike():
+    """A random policy never reaches MountainCar's goal, and must not drift from what might."""
+    model = REINFORCE("MlpPolicy", "MountainCar-v0", seed=0)
+    before = model.policy.parameters_to_vector().copy()
+    np.testing.assert_allclose(model.learn(8000).policy.parameters_to_vector(), before, atol=1e-3)
+    assert model._n_updates == 10

@@ -15,7 +15,7 @@ def trained(algorithm, env, centre, std, policy_kwargs, **kwargs):
     kwargs |= {"n_steps": 1, "resample_freq": 4, "scale_noise": False, "delta_std": std, "gradient_steps": 12}
     kwargs |= {
         "critic_learning_rate": lambda left: 5e-3 * left,
-        "critic_kwargs": {"net_arch": [64, 64], "theta_decay": 0},
+        "critic_kwargs": {"net_arch": [64, 64], "theta_decay": 0, "theta_gain": 1, "weight_decay": 0},
     }
     kwargs |= {"learning_rate": 0.0, "policy_delay": 10**6, "batch_size": 128, "target_update_interval": 4}
     model = algorithm("LinearPolicy", env, gamma=GAMMA, policy_kwargs=policy_kwargs, seed=0, **kwargs)
@@ -56,6 +56,14 @@ def test_lqr(algorithm, own):
         check(estimated, [lqr_q(theta, states, actions) for theta in th.tensor(thetas)])
 
 
+def test_the_critic_forecasts_how_the_state_changes():
+    model = PAVF("MlpPolicy", "Pendulum-v1", learning_starts=500, seed=0).learn(1500)
+    batch, critic = model._sample(500), model.critic
+    inputs, encoding = critic.inputs(batch.rows, batch.actions)[None], critic.encoding(model.policy.current())
+    forecasts = critic.head(encoding, inputs, forecast=True)[0, :, 1:].detach()
+    assert all(np.corrcoef(own, true)[0, 1] > 0.95 for own, true in zip(forecasts.T, batch.changes.T, strict=True))
+
+
 def test_each_distinct_theta_is_projected_once_per_batch():
     model, sizes = small(PSVF, resample_freq=50, encoding="flat"), []
     model.critic.head.theta_path.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
@@ -72,7 +80,7 @@ def test_paper_presets_learn(algorithm):
         "critic_learning_rate": 1e-3,
     }
     model = algorithm.paper("LinearPolicy", Cue(), seed=0, learning_rate=0.02, **smaller)
-    assert model.critic_kwargs["layer_norm"] is False
+    assert model.critic_kwargs["layer_norm"] is False and isinstance(model.policy.network.activation, th.nn.Tanh)
     assert skill(model.learn(4000)) > 0.8
 
 

@@ -14,7 +14,7 @@ def actor_gradient(algorithm, env, policy_kwargs, theta, critic, rows, actions=N
     model = algorithm("LinearPolicy", env, encoding="flat", saturation_coef=0, policy_kwargs=policy_kwargs, **kwargs)
     model.policy.load_from_vector(theta.numpy())
     model.critic.forward = lambda rows, actions, thetas: critic(thetas[0], rows[0], actions[0])[None]
-    batch = Transitions(rows, behaviour, actions, *[None] * 5)
+    batch = Transitions(rows, behaviour, actions, *[None] * 6)
     return model._actor_gradient(batch, model.policy).double()
 
 

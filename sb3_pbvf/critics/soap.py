@@ -1,0 +1,55 @@
+"""The optimizer of the temporal-difference critics."""
+
+from typing import Any
+
+import torch as th
+
+# Gradients' moments are sampled, and their eigenvectors renewed, every so many steps.
+_SAMPLING_INTERVAL, _RENEWAL_INTERVAL, _EARLY_RENEWALS = 5, 100, (1, 10, 30)
+_SAMPLE_WEIGHT = 0.05
+#: Eigenvectors cost the cube of a matrix's side.
+LONGEST_SIDE = 512
+
+
+class Soap(th.optim.AdamW):
+    """
+    AdamW that steps the matrices of groups marked ``rotate`` in the eigenbases of their gradients' second moments.
+
+    This is SOAP (Vyas et al., arXiv 2409.11321). A critic's features are strongly correlated, and Adam, which scales
+    each weight alone, learns slowly along all but their main directions.
+    """
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        rotated = [(weight, group) for group in self.param_groups if group.get("rotate") for weight in group["params"]]
+        pending = []
+        with th.no_grad():
+            for weight, group in rotated:
+                # The first step is plain, because it is AdamW that makes the state.
+                if state := self.state[weight]:
+                    left, right = self._bases(state, weight.grad)
+                    weight.grad = left.T @ weight.grad @ right
+                    pending.append((weight, weight.clone(), left, right, 1 - group["lr"] * group["weight_decay"]))
+                    # From zero, AdamW leaves just its step in the weight.
+                    weight.zero_()
+            super().step()
+            for weight, before, left, right, kept in pending:
+                th.addmm(before, left @ weight, right.T, beta=kept, out=weight)
+
+    def _bases(self, state: dict[str, Any], gradient: th.Tensor) -> list[th.Tensor]:
+        step = int(state["step"])
+        if "bases" not in state:
+            state["bases"] = [th.eye(side, device=gradient.device) for side in gradient.shape]
+            state["moments"] = [th.zeros_like(basis) for basis in state["bases"]]
+        if step == 1 or step % _SAMPLING_INTERVAL == 0:
+            for moment, side in zip(state["moments"], (gradient, gradient.T), strict=True):
+                moment.addmm_(side, side.T, beta=1 - _SAMPLE_WEIGHT, alpha=_SAMPLE_WEIGHT)
+        if step in _EARLY_RENEWALS or step % _RENEWAL_INTERVAL == 0:
+            # A divergence is for the caller to report, and not for the solver.
+            new = [th.linalg.eigh(moment.nan_to_num(0, 0, 0).double())[1].float() for moment in state["moments"]]
+            left, right = (own.T @ old for own, old in zip(new, state["bases"], strict=True))
+            state["exp_avg"].copy_(left @ state["exp_avg"] @ right.T)
+            if step == 1:
+                # Later, the eigenvalues' order keeps each variance with its direction.
+                state["exp_avg_sq"].copy_(left.square() @ state["exp_avg_sq"] @ right.square().T)
+            state["bases"] = new
+        return state["bases"]
