@@ -13,7 +13,7 @@ from sb3_pbvf.plots import PathRecorder, plot_landscape
 
 
 def main(executor: Executor, seeds: range, scale: float, folder: Path) -> str:
-    model = PSSVF("LinearPolicy", LQR(), delta_std=0.7, policy_kwargs=LQR.POLICY_KWARGS, seed=seeds[0])
+    model = PSSVF("LinearPolicy", LQR(), delta_std=0.7, bias_warmup=0, policy_kwargs=LQR.POLICY_KWARGS, seed=seeds[0])
     model.policy.load_from_vector([0.6, -1.2])
     figure, path, rows = Figure((10, 8), layout="constrained"), PathRecorder(), []
     for part, steps in zip(
@@ -26,7 +26,7 @@ def main(executor: Executor, seeds: range, scale: float, folder: Path) -> str:
         rows.append([steps // LQR.HORIZON, *theta.tolist(), float(LQR.returns(theta)), model.estimate_value(theta)[0]])
     save(figure, folder / "lqr.png")
     return (
-        "![The exact and estimated return](lqr.png)\n\nOne run, from w = 0.6, b = −1.2, with `delta_std=0.7`. "
-        "The optimum is w = −0.618, b = 0, with a return of −1.618.\n\n"
+        "![The exact and estimated return](lqr.png)\n\nOne run, from w = 0.6, b = −1.2, with `delta_std=0.7` "
+        "and `bias_warmup=0`. The optimum is w = −0.618, b = 0, with a return of −1.618.\n\n"
         + table(["Episodes", "w (θ₁)", "b (θ₂)", "Return", "Critic's estimate"], rows)
     )

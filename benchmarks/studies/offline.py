@@ -14,7 +14,14 @@ from sb3_pbvf import PSSVF
 
 def _run(env_id: str, steps: int, ceiling: float, seed: int) -> tuple[int, float, float]:
     recorder = PSSVF(
-        "LinearPolicy", env_id, learning_rate=0, delta_std=1, mirrored=False, buffer_size=10_000, seed=seed
+        "LinearPolicy",
+        env_id,
+        learning_rate=0,
+        delta_std=1,
+        mirrored=False,
+        bias_warmup=0,
+        buffer_size=10_000,
+        seed=seed,
     )
     data = recorder.learn(steps).recorded_episodes()
     data = {name: values[data["returns"] < ceiling] for name, values in data.items()}

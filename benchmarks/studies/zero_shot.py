@@ -29,7 +29,9 @@ def _run(env_id: str, policy: str, steps: int, seed: int) -> np.ndarray:
 
 def main(executor: Executor, seeds: range, scale: float, folder: Path) -> str:
     policies = "LinearPolicy", "MlpPolicy"
-    cases = [(env_id, policy, int(steps * scale)) for env_id, (steps, _) in BUDGETS.items() for policy in policies]
+    cases = [
+        (env_id, policy, max(int(steps * scale), 8000)) for env_id, (steps, _) in BUDGETS.items() for policy in policies
+    ]
     figure, rows = Figure((9.5, 3.6), layout="constrained"), []
     panels = dict(zip(policies, figure.subplots(1, 2, sharey=True), strict=True))
     for (env_id, policy, steps), runs in per_seed(executor, _run, cases, seeds).items():

@@ -14,8 +14,12 @@ blocks:
     seeds: 3
     final_episodes: 100
   - algorithms: [pavf, pavf-classic]
-    envs: {HalfCheetah-v5: 60_000, MountainCarContinuous-v0: 50_000}
+    envs: {MountainCarContinuous-v0: 50_000}
     seeds: 3
+  # Evaluated as in the standard suite, so that PAVF's runs serve both.
+  - algorithms: [pavf, pavf-classic]
+    envs: {HalfCheetah-v5: 60_000}
+    evaluations: 20
   - algorithms: [psvf, spavf, spavf-classic]
     envs: {Pendulum-v1: 40_000}
     seeds: 3

@@ -5,7 +5,7 @@ from typing import Any
 import torch as th
 
 # Gradients' moments are sampled, and their eigenvectors renewed, every so many steps.
-_SAMPLING_INTERVAL, _RENEWAL_INTERVAL, _EARLY_RENEWALS = 5, 100, (1, 10, 30)
+_SAMPLING_INTERVAL, _RENEWAL_INTERVAL, _EARLY_RENEWALS = 5, 100, (10, 30)
 _SAMPLE_WEIGHT = 0.05
 #: Eigenvectors cost the cube of a matrix's side.
 LONGEST_SIDE = 512
@@ -36,20 +36,21 @@ class Soap(th.optim.AdamW):
                 th.addmm(before, left @ weight, right.T, beta=kept, out=weight)
 
     def _bases(self, state: dict[str, Any], gradient: th.Tensor) -> list[th.Tensor]:
-        step = int(state["step"])
         if "bases" not in state:
+            # What the plain step left would mix the strong directions' variance into the weak ones.
+            for name in "step", "exp_avg", "exp_avg_sq":
+                state[name].zero_()
             state["bases"] = [th.eye(side, device=gradient.device) for side in gradient.shape]
             state["moments"] = [th.zeros_like(basis) for basis in state["bases"]]
-        if step == 1 or step % _SAMPLING_INTERVAL == 0:
+        step = int(state["step"])
+        if step % _SAMPLING_INTERVAL == 0:
             for moment, side in zip(state["moments"], (gradient, gradient.T), strict=True):
                 moment.addmm_(side, side.T, beta=1 - _SAMPLE_WEIGHT, alpha=_SAMPLE_WEIGHT)
         if step in _EARLY_RENEWALS or step % _RENEWAL_INTERVAL == 0:
             # A divergence is for the caller to report, and not for the solver.
             new = [th.linalg.eigh(moment.nan_to_num(0, 0, 0).double())[1].float() for moment in state["moments"]]
             left, right = (own.T @ old for own, old in zip(new, state["bases"], strict=True))
+            # The variances stay as they are: the eigenvalues' order keeps each with its direction.
             state["exp_avg"].copy_(left @ state["exp_avg"] @ right.T)
-            if step == 1:
-                # Later, the eigenvalues' order keeps each variance with its direction.
-                state["exp_avg_sq"].copy_(left.square() @ state["exp_avg_sq"] @ right.square().T)
             state["bases"] = new
         return state["bases"]

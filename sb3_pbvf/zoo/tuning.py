@@ -10,11 +10,11 @@ _TEMPORAL_DIFFERENCE: Space = {
     "learning_rate": (1e-4, 5e-3),
     "critic_learning_rate": (3e-4, 1e-2),
     "delta_std": (0.1, 1.0),
-    "gamma": [0.95, 0.98, 0.985, 0.99, 0.995, 0.999],
+    "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
     "n_steps": [1, 3, 5, 10],
     "resample_freq": [25, 50, 200],
     "batch_size": [128, 256, 512],
-    "tau": (0.05, 0.6),
+    "tau": (0.1, 1.0),
 }
 
 SPACES: dict[str, Space] = {

@@ -23,6 +23,8 @@ class Poisoned(gym.Wrapper):
         return obs, reward, *rest
 
 
+# A policy acts on an infinite observation before its segment is checked, and ReLU lets it through.
+@pytest.mark.filterwarnings("ignore:invalid value encountered in dot")
 @pytest.mark.parametrize("what", ["reward", "observation"])
 @pytest.mark.parametrize("at, value", [(213, np.nan), (220, np.inf), (213, np.inf), (305, np.nan)])
 def test_non_finite_input_is_named_and_harms_nothing(algorithm, what, at, value):

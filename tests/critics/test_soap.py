@@ -5,14 +5,16 @@ import torch as th
 
 from sb3_pbvf.critics.soap import Soap
 
+OPTIMUM = th.eye(8).flip(0)
+
 
 def descend(rotate, inputs, n_steps, weight=None, optimizer=None):
-    """Least squares, whose optimum is a weight of ones."""
-    weight = th.zeros(3, inputs.shape[1], requires_grad=True) if weight is None else weight
+    """Least squares, whose optimum is a weight that permutes the inputs."""
+    weight = th.zeros(8, inputs.shape[1], requires_grad=True) if weight is None else weight
     optimizer = optimizer or Soap([{"params": [weight], "rotate": rotate}], 0.05, weight_decay=0)
     for _ in range(n_steps):
         optimizer.zero_grad()
-        (inputs @ (weight - 1).T).square().mean().backward()
+        (inputs @ (weight - OPTIMUM).T).square().mean().backward()
         optimizer.step()
     return weight, optimizer
 
@@ -25,7 +27,7 @@ def correlated(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_rotation_finds_the_weak_directions_sooner(seed):
-    plain, rotated = ((descend(rotate, correlated(seed), 300)[0] - 1).norm() for rotate in (False, True))
+    plain, rotated = ((descend(rotate, correlated(seed), 300)[0] - OPTIMUM).norm() for rotate in (False, True))
     assert rotated < 0.5 * plain
 
 

@@ -15,7 +15,7 @@ def trained(algorithm, env, centre, std, policy_kwargs, **kwargs):
     kwargs |= {"n_steps": 1, "resample_freq": 4, "scale_noise": False, "delta_std": std, "gradient_steps": 12}
     kwargs |= {
         "critic_learning_rate": lambda left: 5e-3 * left,
-        "critic_kwargs": {"net_arch": [64, 64], "theta_decay": 0, "theta_gain": 1, "weight_decay": 0},
+        "critic_kwargs": {"net_arch": [64, 64], "theta_decay": 0, "theta_gain": 1, "forecast_coef": 0, "soap": False},
     }
     kwargs |= {"learning_rate": 0.0, "policy_delay": 10**6, "batch_size": 128, "target_update_interval": 4}
     model = algorithm("LinearPolicy", env, gamma=GAMMA, policy_kwargs=policy_kwargs, seed=0, **kwargs)
