@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.provenance import commit, machine, versions
 
 
@@ -21,7 +23,7 @@ def number(value: float) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def line(cells: Sequence[object]) -> str:
-        texts = [number(cell) if isinstance(cell, (int, float)) else escape(cell) for cell in cells]
+        texts = [number(float(cell)) if isinstance(cell, (int, float, np.number)) else escape(cell) for cell in cells]
         return "| " + " | ".join(texts + [""] * (len(header) - len(texts))) + " |"
 
     return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])

@@ -43,6 +43,10 @@ def test_text_stays_text():
     assert table(["a"], [["x|y\n<b>*"]]).splitlines()[-1] == r"| x\|y \<b\>\* |"
 
 
+def test_numpy_s_numbers_are_rounded_too():
+    assert table(["a"], [[np.float32(1 / 3)]]).endswith("| 0.333 |")
+
+
 def test_committed_results_open_whole():
     loaded = [own for index in RESULTS.glob("*/index.json") for own in load_suite(RESULTS, index.parent.name)]
     assert loaded and all(len(own.runs) + len(own.failures) == len(own.seeds) for own in loaded)
