@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from gymnasium.wrappers import TransformReward
 from pandas import read_csv
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.logger import configure
@@ -133,10 +134,12 @@ def test_schedules_see_clamped_progress_and_restart(algorithm):
 
 
 def test_subprocess_environments_match_dummy_ones(algorithm):
-    env = cues(2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
+    # DummyVecEnv rounds rewards to single precision and SubprocVecEnv does not, and training magnifies the gap.
+    rounded = {"wrapper_class": lambda env: TransformReward(env, lambda reward: float(np.float32(reward)))}
+    env = cues(2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}, **rounded)
     remote = small(algorithm, env).learn(200)
     env.close()
-    np.testing.assert_allclose(theta(remote), theta(small(algorithm, cues(2)).learn(200)), atol=1e-3)
+    np.testing.assert_array_equal(theta(remote), theta(small(algorithm, cues(2, **rounded)).learn(200)))
 
 
 def test_frame_stack_outside_vec_normalize(algorithm):
