@@ -99,8 +99,9 @@ class GaussianProcessCritic(EpisodeCritic):
         points = self.encode(episodes)
         self.probed = {episode: self.probed[episode] for episode in episodes} if self.probed else {}
         returns = returns_of(episodes, self.alive_bonus_offset)
-        # The best episodes show the way on, so their ranks are spread furthest apart.
-        returns[:, 0] = -np.log(0.52 - ranks(returns[:, 0]))
+        # The best episodes show the way on, so their ranks are spread furthest apart. Equal returns score exactly
+        # zero, because a step of set length would follow even a rounding error.
+        returns[:, 0] = -np.log1p(-ranks(returns[:, 0]) / 0.52)
         # Neighbours in time are a mirrored pair or two independent draws: on average, √3 perturbations apart.
         perturbation = float(points[-33:].diff(dim=0).square().sum(1).mean() / 3) ** 0.5
         length_scale = self.length_scale * max(perturbation, 1e-6)

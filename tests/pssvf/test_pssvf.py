@@ -81,6 +81,13 @@ def test_discount_and_offset():
     )
 
 
+def test_equal_returns_leave_the_policy_where_it_is():
+    env = Cue()
+    env.step = lambda action: (env._observe(), 1.0, True, False, {})
+    model = PSSVF("LinearPolicy", env, seed=0).learn(600)
+    assert model._n_updates and not theta(model).any()
+
+
 def test_an_episode_keeps_its_start():
     episode, rng = Episode.of(None, np.zeros((1, 1))), np.random.default_rng(0)
     for first in range(7, 100, 3):
