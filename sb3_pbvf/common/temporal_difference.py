@@ -32,10 +32,10 @@ _CRITIC_DEFAULTS = {
     "layer_norm": True,
     "normalize_targets": True,
     "theta_decay": 3.0,
-    "theta_gain": 0.05,
-    "weight_decay": 0.1,
+    "theta_gain": 0.01,
+    "weight_decay": 0.03,
     "soap": True,
-    "forecast_coef": 2.0,
+    "forecast_coef": 1.0,
 }
 # Of the replay buffer, in a checkpoint: enough to keep the critic from forgetting when training goes on.
 _CHECKPOINT_BYTES = 16e6
@@ -52,12 +52,14 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     :param delta_std: Size of the perturbations that explore. May be a schedule.
     :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter.
     :param resample_freq: Steps for which a perturbation runs; None for one episode.
+    :param relabel_std: Train the critic on fresh policies this far from the current one; None trains it on the
+        policies that ran.
     :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states.
     :param n_probes: Number of probing states.
     :param buffer_size: Transitions kept. By default a million, or as many as fit in 2 GB.
     :param learning_starts: Transitions that the buffer must hold before training.
     :param batch_size: Transitions per step of the critic.
-    :param actor_batch_size: States per step of the policy; by default ``batch_size``.
+    :param actor_batch_size: States per step of the policy; by default ``batch_size``, and at most the buffer's.
     :param train_freq: Vector steps between updates.
     :param gradient_steps: Of the critic, per update; -1 for one per transition collected. By default they keep pace
         with the transitions, whatever the number of environments.
@@ -74,6 +76,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     critic_learning_rate: float | Schedule
     scale_noise: bool
     resample_freq: int | None
+    relabel_std: float | None
     encoding: str
     n_probes: int
     buffer_size: int | None
@@ -89,8 +92,6 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     target_update_interval: int
     saturation_coef: float
     critic_kwargs: dict[str, Any] | None
-    #: Size of the perturbations on which the critic is trained, or None to train it on the policies that ran.
-    relabel_std: float | None = None
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._n_new = 0  # Transitions since the last update.
@@ -150,7 +151,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         self.critic = TransitionCritic(self.policy, encoding, self._action_size(), **kwargs).to(self.device)
         self._labels = (
             StoredLabels(encoding, self.replay_buffer, self.batch_size)
-            if self.relabel_std is None
+            # A critic that does not read what was done can credit a transition only to the policy that ran.
+            if self.relabel_std is None or not self._action_size()
             else FreshLabels(encoding, self._perturber, self.relabel_std, self.batch_size)
         )
         self.critic_target = copy.deepcopy(self.critic.head).requires_grad_(False)
@@ -257,8 +259,11 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             self.critic_optimizer.step()
             self._n_critic_steps += 1
             if self._n_critic_steps % self.policy_delay == 0:
-                own = Transitions(*(field[k].flatten(0, 1) for field in batch))
-                self._step_policy(self._sample(self.actor_batch_size) if self.actor_batch_size else own, self.policy)
+                if self.actor_batch_size:
+                    own = self._sample(min(self.actor_batch_size, self.replay_buffer.size()))
+                else:
+                    own = Transitions(*(field[k].flatten(0, 1) for field in batch))
+                self._step_policy(own, self.policy)
         loss, value = errors.detach()[..., 0].square().mean(), head.to_values(targets[..., 0].mean())
         self._record({"critic_loss": float(loss), "target_value": float(value)})
 

@@ -20,8 +20,6 @@ class PAVF(TemporalDifferenceAlgorithm):
     The actor's gradient is E_s[∇a Q · ∇θ π(s) + ∇θ Q], at a = π(s).
 
     :param theta_gradient: Keep the ∇θ Q term. Without it, this is the gradient of Silver et al. (2014).
-    :param relabel_std: Train the critic on fresh policies this far from the current one; None trains it on the
-        policies that ran.
     :param action_std: Of Gaussian noise on the actions in training, as a share of half their range.
 
     The other arguments are those of ``TemporalDifferenceAlgorithm``, and SB3's.
@@ -35,28 +33,28 @@ class PAVF(TemporalDifferenceAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
-        critic_learning_rate: float | Schedule = 3e-3,
-        delta_std: float | Schedule = 0.25,
+        learning_rate: float | Schedule = 1.5e-3,
+        critic_learning_rate: float | Schedule = 4e-3,
+        delta_std: float | Schedule = 0.3,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         theta_gradient: bool = True,
         relabel_std: float | None = 0.2,
-        action_std: float = 0.25,
+        action_std: float = 0.15,
         encoding: str = "probing",
         n_probes: int = 32,
         buffer_size: int | None = None,
-        learning_starts: int = 2000,
-        batch_size: int = 256,
+        learning_starts: int = 500,
+        batch_size: int = 192,
         actor_batch_size: int | None = None,
         train_freq: int = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
         gamma: float = 0.99,
-        n_steps: int = 3,
+        n_steps: int = 5,
         tau: float = 0.6,
         target_update_interval: int = 14,
-        saturation_coef: float = 8e-3,
+        saturation_coef: float = 4e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -71,7 +69,7 @@ class PAVF(TemporalDifferenceAlgorithm):
     @classmethod
     def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PAVF":
         """The published algorithm, with its settings for MountainCarContinuous. Keywords replace them."""
-        own = {"critic_learning_rate": 1e-3, "gamma": 0.99, "relabel_std": None, "action_std": 0.0}
+        own = {"critic_learning_rate": 1e-3, "gamma": 0.99, "action_std": 0.0}
         return cls(policy, env, **with_overrides({**TEMPORAL_DIFFERENCE, **own}, kwargs))
 
     def _check_arguments(self) -> None:

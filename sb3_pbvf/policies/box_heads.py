@@ -107,9 +107,10 @@ class GaussianHead(BoxHead):
     def _deviations(self, outputs: Array) -> Array:
         return _std(outputs[..., self.action_size : 2 * self.action_size])
 
-    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+    def sample(self, outputs: Array, rng: Any) -> Array:
+        """Of tensors, the draw is differentiable."""
         mean = self.mode(outputs)
-        return mean + self._deviations(outputs) * rng.standard_normal(mean.shape)
+        return mean + self._deviations(outputs) * like(rng.standard_normal(mean.shape), mean)
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
         return _diagonal_gaussian(self.mode(outputs), self._deviations(outputs))
@@ -131,9 +132,9 @@ class CorrelatedHead(GaussianHead):
         triangle = outputs[..., like(self.entries, outputs)] * like(self.below, outputs) + like(self.identity, outputs)
         return self._deviations(outputs)[..., None] * triangle
 
-    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+    def sample(self, outputs: Array, rng: Any) -> Array:
         mean = self.mode(outputs)
-        return mean + (self._cholesky(outputs) @ rng.standard_normal((*mean.shape, 1)))[..., 0]
+        return mean + (self._cholesky(outputs) * like(rng.standard_normal(mean.shape), mean)[..., None, :]).sum(-1)
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
         cholesky = self._cholesky(outputs)

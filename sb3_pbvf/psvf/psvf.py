@@ -16,9 +16,11 @@ class PSVF(TemporalDifferenceAlgorithm):
     """
     The parameter-based state value function of Faccio, Kirsch and Schmidhuber (2021).
 
-    The critic learns V(s, θ̃) = r + γ V(s′, θ̃) for the policies that ran, and the policy climbs E_s[V(s, θ)].
+    The critic learns V(s, θ̃) = r + γ V(s′, θ̃) for policies that act in s as the one that ran did, and the policy
+    climbs E_s[V(s, θ)].
 
-    :param local_behaviour: Also show the critic what the policy does in the state being valued.
+    :param local_behaviour: Also show the critic what the policy does in the state being valued. Without it,
+        nothing can be relabelled.
 
     The other arguments are those of ``TemporalDifferenceAlgorithm``, and SB3's.
     """
@@ -30,26 +32,27 @@ class PSVF(TemporalDifferenceAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 2e-3,
-        critic_learning_rate: float | Schedule = 3e-3,
+        learning_rate: float | Schedule = 1.5e-3,
+        critic_learning_rate: float | Schedule = 4e-3,
         delta_std: float | Schedule = 0.5,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         local_behaviour: bool = True,
+        relabel_std: float | None = 0.2,
         encoding: str = "probing",
         n_probes: int = 32,
         buffer_size: int | None = None,
-        learning_starts: int = 2000,
-        batch_size: int = 256,
+        learning_starts: int = 500,
+        batch_size: int = 192,
         actor_batch_size: int | None = None,
         train_freq: int = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
         gamma: float = 0.99,
-        n_steps: int = 3,
+        n_steps: int = 5,
         tau: float = 0.6,
         target_update_interval: int = 14,
-        saturation_coef: float = 8e-3,
+        saturation_coef: float = 4e-3,
         critic_kwargs: dict[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,

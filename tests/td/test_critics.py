@@ -7,7 +7,7 @@ import torch as th
 
 from sb3_pbvf import PAVF, PSVF, StochasticPAVF
 from sb3_pbvf.envs import LQR
-from tests.tasks import BUDGET, TD, Cue, mean_return, skill, small
+from tests.tasks import BUDGET, TD, Cue, mean_return, skill, small, theta
 from tests.td.exact import GAMMA, RAW_LINEAR, Chain, chain_values, lqr_q, lqr_v
 
 
@@ -32,28 +32,29 @@ def check(estimated, exact):
 @pytest.mark.parametrize("encoding", ["flat", "probing"])
 @pytest.mark.parametrize("algorithm", [PSVF, StochasticPAVF])
 def test_finite_mdp(algorithm, encoding):
-    own = {} if algorithm is PSVF else {"relabel_std": 1.0}
-    model, thetas = trained(algorithm, Chain(), np.zeros(8), 1.0, {"stochastic": True}, encoding=encoding, **own)
-    values, states = [chain_values(theta) for theta in th.tensor(thetas)], np.arange(3)
+    model, thetas = trained(
+        algorithm, Chain(), np.zeros(8), 1.0, {"stochastic": True}, encoding=encoding, relabel_std=1.0
+    )
+    values, states = [chain_values(own) for own in th.tensor(thetas)], np.arange(3)
     check(model.estimate_value(thetas, states), [v for v, _ in values])
     if algorithm is StochasticPAVF:
         check(model.estimate_value(thetas, states, np.ones(3, int)), [q[:, 1] for _, q in values])
 
 
 @pytest.mark.parametrize(
-    "algorithm, own",
-    [(PSVF, {}), (PAVF, {"relabel_std": 0.2}), (PAVF, {"relabel_std": None}), (StochasticPAVF, {"relabel_std": 0.2})],
+    "algorithm, relabel_std",
+    [(PSVF, 0.2), (PSVF, None), (PAVF, 0.2), (PAVF, None), (StochasticPAVF, 0.2)],
 )
-def test_lqr(algorithm, own):
+def test_lqr(algorithm, relabel_std):
     centre = np.array([-0.7, 0.0, -1.3][: 2 + (algorithm is StochasticPAVF)])
     model, thetas = trained(
-        algorithm, gym.wrappers.TimeLimit(LQR(), 4), centre, 0.2, RAW_LINEAR, encoding="flat", **own
+        algorithm, gym.wrappers.TimeLimit(LQR(), 4), centre, 0.2, RAW_LINEAR, encoding="flat", relabel_std=relabel_std
     )
     states, actions = th.tensor([1.0, 0.3]), th.tensor([-0.7, -0.2])
-    check(model.estimate_value(thetas, states[:, None].numpy()), [lqr_v(theta, states) for theta in th.tensor(thetas)])
+    check(model.estimate_value(thetas, states[:, None].numpy()), [lqr_v(own, states) for own in th.tensor(thetas)])
     if algorithm is not PSVF:
         estimated = model.estimate_value(thetas, states[:, None].numpy(), actions.numpy())
-        check(estimated, [lqr_q(theta, states, actions) for theta in th.tensor(thetas)])
+        check(estimated, [lqr_q(own, states, actions) for own in th.tensor(thetas)])
 
 
 def test_the_critic_forecasts_how_the_state_changes():
@@ -64,8 +65,13 @@ def test_the_critic_forecasts_how_the_state_changes():
     assert all(np.corrcoef(own, true)[0, 1] > 0.95 for own, true in zip(forecasts.T, batch.changes.T, strict=True))
 
 
+def test_a_critic_blind_to_local_behaviour_is_never_relabelled():
+    blind = [small(PSVF, local_behaviour=False, relabel_std=std).learn(300) for std in (0.2, None)]
+    assert theta(blind[0]).any() and np.array_equal(*map(theta, blind))
+
+
 def test_each_distinct_theta_is_projected_once_per_batch():
-    model, sizes = small(PSVF, resample_freq=50, encoding="flat"), []
+    model, sizes = small(PSVF, resample_freq=50, encoding="flat", relabel_std=None), []
     model.critic.head.theta_path.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     model.learn(200)
     assert max(sizes) == 4 < model.batch_size
@@ -94,6 +100,10 @@ def test_flat_encoding_learns(algorithm):
 def test_shared_distributions(algorithm, distribution):
     model = small(algorithm, policy_kwargs={"distribution": distribution})
     assert skill(model.learn(BUDGET[algorithm])) > 0.8
+
+
+def test_importance_weights_learn():
+    assert skill(small(StochasticPAVF, reparameterize=False).learn(BUDGET[StochasticPAVF])) > 0.85
 
 
 def test_policies_of_the_wrong_kind_are_refused():

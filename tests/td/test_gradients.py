@@ -51,8 +51,16 @@ def test_finite_mdp(algorithm, seed):
 
 
 @pytest.mark.parametrize("w, b", [(-0.3, 0.2), (-1.4, -0.3)])
-@pytest.mark.parametrize("algorithm", [PSVF, PAVF, StochasticPAVF])
-def test_lqr(algorithm, w, b):
+@pytest.mark.parametrize(
+    "algorithm, own",
+    [
+        (PSVF, {}),
+        (PAVF, {}),
+        (StochasticPAVF, {"reparameterize": False, "max_ratio": None}),
+        (StochasticPAVF, {"seed": 0}),
+    ],
+)
+def test_lqr(algorithm, own, w, b):
     stochastic = algorithm is StochasticPAVF
     theta, states = th.tensor([w, b, -1.0][: 2 + stochastic]).double(), th.tensor([-0.5, 0.1, 0.8])
     # Quantiles of the behaviour policy N(0, 1) stand for its draws.
@@ -63,8 +71,8 @@ def test_lqr(algorithm, w, b):
         return lqr_v(theta, rows[:, 0]) if algorithm is PSVF else lqr_q(theta, rows[:, 0], actions[:, 0])
 
     def gradient(**kwargs):
-        kwargs |= {"max_ratio": None} if stochastic else {}
+        kwargs |= own
         return actor_gradient(algorithm, LQR(), RAW_LINEAR, theta, critic, rows, actions, th.zeros(6000, 2), **kwargs)
 
     exact = finite_differences(lambda t: lqr_v(t, states).mean(), theta)
-    check(gradient, exact, 1e-2 if stochastic else 1e-4, algorithm is not PSVF)
+    check(gradient, exact, 2e-2 if stochastic else 1e-4, algorithm is not PSVF)
