@@ -92,15 +92,14 @@ class Network:
         return len(self.shapes) == 1 and self.extractor is None
 
     def initial_theta(self, rng: np.random.Generator, gain: float = 1.0) -> np.ndarray:
-        """Random hidden layers, the first times ``gain``, and a last layer of zeros so that no action is preferred."""
+        """Random hidden layers, times ``gain``, and a last layer of zeros so that no action is preferred."""
         theta = np.zeros((1, self.size), np.float32)
         views = self.views(theta)
         if self.extractor and self.extractor_shapes:
             weights = [self.extractor.get_parameter(name) for name in self.extractor_shapes]
             views.extractor[:] = to_numpy(nn.utils.parameters_to_vector(weights))
         for weight, _ in views.layers[:-1]:
-            weight[:] = rng.standard_normal(weight.shape) / np.sqrt(weight.shape[1])
-        views.layers[0][0][:] *= gain
+            weight[:] = rng.standard_normal(weight.shape) / np.sqrt(weight.shape[1]) * gain
         views.layers[-1][1][:] = self.head.initial_bias
         views.free[:] = self.head.initial_free
         return theta[0]

@@ -41,7 +41,7 @@ class ThetaPolicy(BasePolicy):
 
     :param net_arch: Widths of the hidden layers.
     :param activation_fn: Their activation.
-    :param init_gain: Multiplies the first hidden layer's initial weights. Larger ones make its units less linear.
+    :param init_gain: Multiplies the hidden layers' initial weights. Larger ones make their units less linear.
     :param stochastic: Whether actions are drawn from a distribution. Naming a ``distribution`` implies it.
     :param distribution: For Box actions: ``"gaussian"``, ``"state_dependent"``, ``"correlated"`` or ``"mixture"``.
     :param log_std_init: Initial log standard deviation of Gaussian actions.

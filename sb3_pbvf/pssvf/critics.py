@@ -8,7 +8,7 @@ import torch as th
 from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
 
-from sb3_pbvf.checks import check_number
+from sb3_pbvf.checks import check_flag, check_number
 from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding
 from sb3_pbvf.critics.gaussian_process import AveragedProcess
 from sb3_pbvf.critics.neural import ValueNetwork
@@ -66,14 +66,20 @@ class GaussianProcessCritic(EpisodeCritic):
 
     :param length_scale: Of the kernel, in units of a typical perturbation.
     :param noise: Share of the targets' variance that is put down to chance.
+    :param favour_best: Spread the best ranks furthest apart.
+    :param read_starts: Allow for the starts.
     """
 
-    def __init__(self, *args: Any, policy: ThetaPolicy, length_scale: float, noise: float) -> None:
+    def __init__(
+        self, *args: Any, policy: ThetaPolicy, length_scale: float, noise: float, favour_best: bool, read_starts: bool
+    ) -> None:
         super().__init__(*args)
         check_number("length_scale", length_scale, above=True)
         check_number("noise", noise, 1e-4)
-        self.length_scale, self.noise = length_scale, noise
-        self.current, self.tracked = policy.current, policy.layout.tracked
+        check_flag("favour_best", favour_best)
+        check_flag("read_starts", read_starts)
+        self.length_scale, self.noise, self.favour_best = length_scale, noise, favour_best
+        self.current, self.tracked = policy.current, policy.layout.tracked[: None if read_starts else 0]
         self.process: AveragedProcess | None = None
         self.probed: dict[Episode, th.Tensor] = {}
         self.probes_expire = 0
@@ -99,9 +105,9 @@ class GaussianProcessCritic(EpisodeCritic):
         points = self.encode(episodes)
         self.probed = {episode: self.probed[episode] for episode in episodes} if self.probed else {}
         returns = returns_of(episodes, self.alive_bonus_offset)
-        # The best episodes show the way on, so their ranks are spread furthest apart. Equal returns score exactly
-        # zero, because a step of set length would follow even a rounding error.
-        returns[:, 0] = -np.log1p(-ranks(returns[:, 0]) / 0.52)
+        # Equal returns score exactly zero, because a step of set length would follow even a rounding error.
+        scores = ranks(returns[:, 0])
+        returns[:, 0] = -np.log1p(-scores / 0.52) if self.favour_best else scores
         # Neighbours in time are a mirrored pair or two independent draws: on average, √3 perturbations apart.
         perturbation = float(points[-33:].diff(dim=0).square().sum(1).mean() / 3) ** 0.5
         length_scale = self.length_scale * max(perturbation, 1e-6)

@@ -36,6 +36,7 @@ from sb3_pbvf.pssvf.episodes import (
     states_of,
 )
 from sb3_pbvf.pssvf.history import HistoryCritic, TrendCritic
+from sb3_pbvf.pssvf.starts import SharedStarts
 from sb3_pbvf.pssvf.workers import EpisodeWorkers, RemoteCollector
 
 _NEURAL_DEFAULTS = {
@@ -45,7 +46,9 @@ _NEURAL_DEFAULTS = {
     "normalize_targets": True,
     "theta_decay": 0.0,
 }
-_PROCESS_DEFAULTS = {"length_scale": 3.5, "noise": 0.05}
+_PROCESS_DEFAULTS = {"length_scale": 3.2, "noise": 0.05, "favour_best": True, "read_starts": True}
+# A smoother process suits the deep policies that probing serves.
+_PROBING_DEFAULTS = _PROCESS_DEFAULTS | {"length_scale": 4.2, "noise": 0.025}
 # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
 _STEPS_PER_UPDATE, _MOST_EPISODES_PER_UPDATE = 200, 16
 _N_STARTS = 8
@@ -63,6 +66,7 @@ class PSSVF(ParameterBasedAlgorithm):
     :param delta_std: Size of the perturbations. May be a schedule.
     :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter.
     :param mirrored: Run each perturbation with both signs.
+    :param episodes_per_start: Consecutive episodes that begin alike. With 1, the environment's generator is left alone.
     :param bias_warmup: Episodes over which the noise and steps of the biases grow to their full size.
     :param normalize_step: Take steps of a set length; otherwise use the policy's optimizer.
     :param n_episodes: Episodes per update. By default a pair, or more if they are short or run in parallel.
@@ -87,6 +91,7 @@ class PSSVF(ParameterBasedAlgorithm):
     schedules = ("learning_rate", "delta_std", "critic_learning_rate")
     scale_noise: bool
     mirrored: bool
+    episodes_per_start: int
     bias_warmup: int
     normalize_step: bool
     n_episodes: int | None
@@ -106,11 +111,12 @@ class PSSVF(ParameterBasedAlgorithm):
         self,
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 0.09,
+        learning_rate: float | Schedule = 0.1,
         delta_std: float | Schedule = 0.5,
         scale_noise: bool = True,
         mirrored: bool = True,
-        bias_warmup: int = 300,
+        episodes_per_start: int = 4,
+        bias_warmup: int = 220,
         normalize_step: bool = True,
         n_episodes: int | None = None,
         actor_steps: int = 2,
@@ -145,14 +151,14 @@ class PSSVF(ParameterBasedAlgorithm):
         return cls(policy, env, **with_overrides(published, kwargs))
 
     def _default_policy_kwargs(self) -> dict[str, Any]:
-        return {"init_gain": 2.0}
+        return {"init_gain": 2.4}
 
     def _check_arguments(self) -> None:
         check_choice("critic_type", self.critic_type, ("gp", "neural"))
         check_choice("encoding", self.encoding, (None, "flat", "probing"))
         for name in "scale_noise", "mirrored", "normalize_step":
             check_flag(name, getattr(self, name))
-        for name in "actor_steps", "n_probes", "gradient_steps", "batch_size":
+        for name in "episodes_per_start", "actor_steps", "n_probes", "gradient_steps", "batch_size":
             check_count(name, getattr(self, name))
         check_count("n_episodes", self.n_episodes, optional=True)
         check_count("bias_warmup", self.bias_warmup, 0)
@@ -174,7 +180,8 @@ class PSSVF(ParameterBasedAlgorithm):
         self._remote: RemoteCollector | None = None
         encoding = self.encoding or ("flat" if self.policy.network.is_linear else "probing")
         shared = make_encoding(encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
-        defaults: dict[str, Any] = _PROCESS_DEFAULTS if self.critic_type == "gp" else _NEURAL_DEFAULTS
+        of_process = _PROCESS_DEFAULTS if encoding == "flat" else _PROBING_DEFAULTS
+        defaults: dict[str, Any] = of_process if self.critic_type == "gp" else _NEURAL_DEFAULTS
         check_keys("critic_kwargs", self.critic_kwargs or {}, defaults)
         kwargs = {**defaults, **(self.critic_kwargs or {})}
         self.critic: EpisodeCritic
@@ -192,7 +199,8 @@ class PSSVF(ParameterBasedAlgorithm):
         check_memory(f"{capacity:,} episodes of {size:,} parameters", needed, "Lower `buffer_size` or `window`.")
 
     def _begin_collecting(self) -> None:
-        assert self._collector is not None
+        assert self._collector is not None and self.env is not None
+        self._starts = SharedStarts(self.env, self.episodes_per_start)
         self._drawn: list[Policies] = []
         self._running: dict[int, Episode] = {}
         self._order: StartOrder[Episode] = StartOrder(patience=max(self.memory.capacity, 64 * self.n_envs))
@@ -226,6 +234,7 @@ class PSSVF(ParameterBasedAlgorithm):
         episode.extend(segment.rows, segment.rewards, self.gamma, self.rng)
         self.policy.normalizer.observe(segment.rows)
         if segment.done:
+            self._starts.prepare(segment.env)
             for released in self._order.finish(segment.episode, episode):
                 self._add(released)
         else:
@@ -362,8 +371,8 @@ class PSSVF(ParameterBasedAlgorithm):
         return super()._optimizers() + ([self.critic.optimizer] if isinstance(self.critic, NeuralCritic) else [])
 
     def _excluded_save_params(self) -> list[str]:
-        rebuilt = ["memory", "_perturber", "_errors", "_histories", "_remote", "_drawn", "_running", "_order"]
-        return super()._excluded_save_params() + rebuilt
+        rebuilt = "memory _perturber _errors _histories _remote _starts _drawn _running _order"
+        return super()._excluded_save_params() + rebuilt.split()
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         optimizer = ["critic.optimizer"] if self.critic_type == "neural" else []

@@ -142,8 +142,10 @@ class RemoteCollector:
         self.n_slots = 2 * workers.n_workers
         self.pending: deque[tuple[Job, Future[Outcome]]] = deque()
         self.longest = 1
+        self.seeds: list[int] = []
 
     def reset(self) -> None:
+        self.seeds = []
         while self.pending:
             self.pending.pop()[1].cancel()
 
@@ -166,7 +168,8 @@ class RemoteCollector:
         share = min(max(math.ceil(remaining / self.n_slots), self.longest), remaining)
         free = remaining - sum(job.max_steps for job, _ in self.pending)
         while len(self.pending) < self.n_slots and free >= min(share, self.longest):
-            job = Job(self.recipe, model._draw()[0], model.gamma, int(model.rng.integers(2**31)), min(share, free))
+            self.seeds = self.seeds or [int(model.rng.integers(2**31))] * model.episodes_per_start
+            job = Job(self.recipe, model._draw()[0], model.gamma, self.seeds.pop(), min(share, free))
             self.pending.append((job, self.workers.submit(job)))
             free -= job.max_steps
 

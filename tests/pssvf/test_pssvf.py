@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_pbvf import PSSVF
 from sb3_pbvf.envs import LQR
@@ -86,6 +87,47 @@ def test_equal_returns_leave_the_policy_where_it_is():
     env.step = lambda action: (env._observe(), 1.0, True, False, {})
     model = PSSVF("LinearPolicy", env, seed=0).learn(600)
     assert model._n_updates and not theta(model).any()
+
+
+def starts_of(env, n_steps=1200, **kwargs):
+    return PSSVF("LinearPolicy", env, **kwargs).learn(n_steps).recorded_episodes()["states"][:, 0, 0]
+
+
+def short_pendulums(n_envs, seed=0, **kwargs):
+    return make_vec_env("Pendulum-v1", n_envs, seed, env_kwargs={"max_episode_steps": 10}, **kwargs)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3, 8])
+@pytest.mark.parametrize("group", [1, 2, 4])
+def test_groups_of_episodes_share_a_start(n_envs, group):
+    groups = starts_of(short_pendulums(n_envs), episodes_per_start=group)[8:].reshape(-1, group)
+    assert (groups == groups[:, :1]).all() and len(set(groups[:, 0])) == len(groups) == 112 // group
+
+
+def test_the_environment_s_seed_decides_the_shared_starts():
+    first, again, other = (starts_of(short_pendulums(1, seed), 200) for seed in (0, 0, 1))
+    assert np.array_equal(first, again) and not np.isin(other, first).any()
+
+
+def test_shared_starts_do_not_recur_in_later_calls():
+    model = PSSVF("LinearPolicy", short_pendulums(1), seed=0).learn(160).learn(160)
+    first, second = model.recorded_episodes()["states"][:, 0, 0].reshape(2, -1)
+    assert not np.isin(second, first).any()
+
+
+def test_another_kind_of_generator_is_left_alone():
+    env = Cue()
+    env.np_random = own = np.random.RandomState(0)
+    env._observe = lambda: np.float32([env.np_random.randint(2)])
+    env.cue = 0
+    PSSVF("LinearPolicy", env).learn(100)
+    assert env.np_random is own
+
+
+@pytest.mark.parametrize("switch", ["favour_best", "read_starts"])
+def test_the_process_s_switches_change_the_search_and_it_still_learns(switch):
+    on, off = (small(PSSVF, critic_kwargs={switch: value}).learn(3000) for value in (True, False))
+    assert skill(off) > 0.85 and not np.allclose(theta(on), theta(off))
 
 
 def test_an_episode_keeps_its_start():
