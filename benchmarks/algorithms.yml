@@ -3,27 +3,56 @@
 #   per_env                replaces these on one environment, named without its version
 #   actions                the action spaces it takes, if not all
 #   peer                   the peer that it stands for; of several variants, the better one stands
+#   against                the peer that it is held against
 #   cost                   rough milliseconds per step beyond the environment's, for the estimate of the time left
 #   offset                 whether it takes the task's alive_bonus_offset
 
 reinforce: {class: sb3_pbvf.REINFORCE, policy: MlpPolicy, cost: 0.03}
 
-pssvf: &pssvf {class: sb3_pbvf.PSSVF, policy: MlpPolicy, offset: true, cost: 0.03}
+pssvf: &pssvf {class: sb3_pbvf.PSSVF, policy: MlpPolicy, against: ARS, offset: true, cost: 0.03}
 pssvf-linear: {<<: *pssvf, policy: LinearPolicy, cost: 0.01}
 pssvf-paper: {class: sb3_pbvf.PSSVF.paper, policy: MlpPolicy, cost: 0.15}
 pssvf-paper-linear: {class: sb3_pbvf.PSSVF.paper, policy: LinearPolicy, cost: 0.05}
 
-psvf: {class: sb3_pbvf.PSVF, policy: MlpPolicy, cost: 1}
+psvf: &psvf {class: sb3_pbvf.PSVF, policy: MlpPolicy, cost: 1}
 psvf-paper: {class: sb3_pbvf.PSVF.paper, policy: MlpPolicy, cost: 7}
 psvf-paper-linear: {class: sb3_pbvf.PSVF.paper, policy: LinearPolicy, cost: 5}
 
-pavf: &pavf {class: sb3_pbvf.PAVF, policy: MlpPolicy, actions: [Box], cost: 1}
+pavf: {<<: &pavf {class: sb3_pbvf.PAVF, policy: MlpPolicy, actions: [Box], cost: 1}, against: DDPG}
 pavf-classic: {<<: *pavf, kwargs: {theta_gradient: false}}
 pavf-paper: {<<: *pavf, class: sb3_pbvf.PAVF.paper, cost: 7}
 pavf-paper-linear: {<<: *pavf, class: sb3_pbvf.PAVF.paper, policy: LinearPolicy, cost: 5}
 
 spavf: &spavf {class: sb3_pbvf.StochasticPAVF, policy: MlpPolicy, cost: 1.3}
 spavf-classic: {<<: *spavf, kwargs: {theta_gradient: false}}
+
+# Each undoes one departure from the paper. Where that changes the unit of another argument, the paper's value stands.
+
+pssvf-neural-critic: {<<: *pssvf, kwargs: {critic_type: neural}}
+pssvf-even-ranks: {<<: *pssvf, kwargs: {critic_kwargs: {favour_best: false}}}
+pssvf-blind-to-starts: {<<: *pssvf, kwargs: {critic_kwargs: {read_starts: false}}}
+pssvf-own-starts: {<<: *pssvf, kwargs: {episodes_per_start: 1}}
+pssvf-no-warmup: {<<: *pssvf, kwargs: {bias_warmup: 0}}
+pssvf-unit-gain: {<<: *pssvf, kwargs: {policy_kwargs: {init_gain: 1}}}
+pssvf-raw-noise: {<<: *pssvf, kwargs: {scale_noise: false, delta_std: 1}}
+pssvf-unmirrored: {<<: *pssvf, kwargs: {mirrored: false}}
+pssvf-adam: {<<: *pssvf, kwargs: {normalize_step: false, learning_rate: 0.001}}
+pssvf-flat: {<<: *pssvf, kwargs: {encoding: flat}}
+
+pavf-stored-theta: {<<: *pavf, kwargs: {relabel_std: null}}
+pavf-free-theta-path: {<<: *pavf, kwargs: {critic_kwargs: {theta_gain: 1, theta_decay: 0}}}
+pavf-flat: {<<: *pavf, kwargs: {encoding: flat}}
+pavf-paper-noise: {<<: *pavf, kwargs: {scale_noise: false, delta_std: 1, resample_freq: null, action_std: 0}}
+pavf-no-forecasts: {<<: *pavf, kwargs: {critic_kwargs: {forecast_coef: 0}}}
+pavf-adam: {<<: *pavf, kwargs: {critic_kwargs: {soap: false, weight_decay: 0}}}
+pavf-unnormalised: {<<: *pavf, kwargs: {critic_kwargs: {layer_norm: false, normalize_targets: false}}}
+pavf-tanh: {<<: *pavf, kwargs: {policy_kwargs: {activation_fn: Tanh}}}
+pavf-one-step: {<<: *pavf, kwargs: {n_steps: 1}}
+pavf-no-target: {<<: *pavf, kwargs: {tau: 1, target_update_interval: 1}}
+pavf-no-penalty: {<<: *pavf, kwargs: {saturation_coef: 0}}
+psvf-stored-theta: {<<: *psvf, kwargs: {relabel_std: null}}
+psvf-not-local: {<<: *psvf, kwargs: {local_behaviour: false}}
+spavf-weighted: {<<: *spavf, kwargs: {reparameterize: false}}
 
 # The peers' settings are RL Zoo 2.9.2's (MIT licence); its v4 entries serve for v5.
 

@@ -23,7 +23,7 @@ def learning_curves(by_env: dict[str, list[Series]], unit: str, path: Path) -> N
     by_env = {env: ran for env, on_env in by_env.items() if (ran := [series for series in on_env if series.runs])}
     names = list(dict.fromkeys(series.algorithm for on_env in by_env.values() for series in on_env))
     palette = matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
-    n_columns = min(len(by_env), 3)
+    n_columns = min(len(by_env), 3 if len(by_env) < 10 else 4)
     n_rows = math.ceil(len(by_env) / n_columns)
     figure, lines = Figure((4.2 * n_columns + 1.8, 3.2 * n_rows), layout="constrained"), {}
     for place, (env, on_env) in enumerate(by_env.items(), 1):

@@ -2,26 +2,32 @@
 
 import functools
 import hashlib
+import importlib
+import inspect
 import os
+import pkgutil
 import platform
+import re
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
-import sb3_pbvf
-
 
 @functools.cache
-def _source_digest() -> str:
-    """Of the code that trains. The version number would miss edits between releases."""
-    root = Path(sb3_pbvf.__file__).parent
-    files = [path for path in sorted(root.rglob("*.py")) if path.parent != root and path.parent.name != "zoo"]
-    return hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in files).encode()).hexdigest()[:12]
+def _source_digest(constructor: str) -> str:
+    """Of the modules that an algorithm of ours imports. The version number would miss edits between releases."""
+    sources: dict[str, str] = {}
+    pending = {pkgutil.resolve_name(constructor).__module__}
+    while pending:
+        name = pending.pop()
+        sources[name] = inspect.getsource(importlib.import_module(name))
+        pending |= set(re.findall(r"from (sb3_pbvf\.[\w.]+) import", sources[name])) - sources.keys()
+    return hashlib.sha256("".join(sources[name] for name in sorted(sources)).encode()).hexdigest()[:12]
 
 
-def versions(packages: list[str]) -> dict[str, str]:
+def versions(packages: list[str], constructor: str = "") -> dict[str, str]:
     found = {name: version(name) for name in ["stable_baselines3", "gymnasium", "torch", "numpy", *packages]}
-    return found | ({"sb3_pbvf_source": _source_digest()} if "sb3_pbvf" in packages else {})
+    return found | ({"sb3_pbvf_source": _source_digest(constructor)} if "sb3_pbvf" in packages else {})
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """A suite's raw results as one Markdown page with its figures."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from benchmarks import figures, stats
 from benchmarks.results import Series, load_suite
 from benchmarks.stats import Interval
+from benchmarks.suite import CATALOGUE
 from benchmarks.tables import escape, number, table
 
 _METHOD = """Returns are of the unperturbed, deterministic policy on a separate seeded environment, in its own reward.
@@ -17,6 +19,45 @@ Of a peer's variants, the better stands."""
 
 def _interval(interval: Interval) -> str:
     return f"{number(interval.value)} ({number(interval.low)} to {number(interval.high)})"
+
+
+def _costs(series: Series, peer: Series) -> list[float]:
+    """The steps and the seconds until ``series`` first reaches the peer's final return."""
+    return [stats.cost_to_reach(series, float(np.median(stats.finals(peer))), unit) for unit in ("steps", "seconds")]
+
+
+def _overview(by_env: dict[str, list[Series]]) -> str:
+    cells: dict[str, dict[str, str]] = {}
+    for env, on_env in by_env.items():
+        for series in on_env:
+            if series.runs:
+                final, mean = float(np.median(stats.finals(series))), stats.mean_over_training(series)
+                cells.setdefault(series.algorithm, {})[env] = f"{number(final)} ({number(mean)})"
+    return table(["Algorithm", *by_env], [[name, *(own.get(env, "") for env in by_env)] for name, own in cells.items()])
+
+
+def _contests(by_env: dict[str, list[Series]]) -> dict[str, list[Series]]:
+    """For each peer and task: those of ours that are held against it, and then the peer."""
+    contests = {}
+    for name in "ARS", "DDPG":
+        for env, on_env in by_env.items():
+            ours = [own for own in on_env if own.runs and CATALOGUE.get(own.algorithm, {}).get("against") == name]
+            if ours and (peer := stats.best_variants(on_env).get(name)):
+                contests[f"{env}, {name}"] = [*ours, replace(peer, algorithm=name)]
+    return contests
+
+
+def _contest_table(contests: dict[str, list[Series]]) -> str:
+    header = ["Task and peer", "Peer's budget", "Its final return", "Algorithm", "Return at half that budget"]
+    header += ["Steps to reach", "The peer's own", "Seconds to reach", "The peer's own", "The peer's whole run"]
+    rows: list[list[object]] = []
+    for title, (*ours, peer) in contests.items():
+        for series in ours:
+            (steps, seconds), (peer_steps, peer_seconds) = _costs(series, peer), _costs(peer, peer)
+            half = stats.return_after(series, peer.steps / 2)
+            rows.append([title, peer.steps, np.median(stats.finals(peer)), series.algorithm, half])
+            rows[-1] += [steps, peer_steps, seconds, peer_seconds, stats.seconds(peer)]
+    return table(header, rows)
 
 
 def _task_table(on_env: list[Series]) -> str:
@@ -34,10 +75,9 @@ def _task_table(on_env: list[Series]) -> str:
             finals = stats.finals(series)
             iqm = _interval(stats.interquartile_mean(finals[:, None]))
             rows[-1] += [np.median(finals), "; ".join(map(number, finals)), iqm, stats.mean_over_training(series)]
-            rows[-1].append(np.median([run["seconds"][-1] for run in series.runs]))
+            rows[-1].append(stats.seconds(series))
             for peer in peers.values():
-                level = float(np.median(stats.finals(peer)))
-                rows[-1] += [stats.cost_to_reach(series, level, unit) for unit in ("steps", "seconds")]
+                rows[-1] += _costs(series, peer)
     return table(header, rows)
 
 
@@ -73,7 +113,11 @@ def write_report(root: Path, suite: str) -> Path:
         by_env.setdefault(series.env, []).append(series)
     runs = [run for series in loaded for run in series.runs]
     parts = [f"# Suite: {escape(suite)}", _METHOD]
+    if contests := _contests(by_env):
+        figures.learning_curves(contests, "steps", folder / "peers.png")
+        parts += ["## Against the peers", "![Return against steps](peers.png)", _contest_table(contests)]
     if runs:
+        parts += ["## All algorithms", "The final return and, in brackets, the mean over training.", _overview(by_env)]
         for unit in "steps", "seconds":
             figures.learning_curves(by_env, unit, folder / f"{unit}.png")
             parts.append(f"![Return against {unit}]({unit}.png)")

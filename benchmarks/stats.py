@@ -1,5 +1,6 @@
 """Statistics of results. Nothing here draws or formats."""
 
+import bisect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,9 +24,18 @@ def finals(series: Series) -> np.ndarray:
     return np.array([run["returns"][-1] for run in series.runs])
 
 
+def seconds(series: Series) -> float:
+    return float(np.median([run["seconds"][-1] for run in series.runs]))
+
+
 def mean_over_training(series: Series) -> float:
     """The area under the learning curve per step, median of the seeds."""
     return float(np.median([np.trapezoid(run["returns"], run["steps"]) / run["steps"][-1] for run in series.runs]))
+
+
+def return_after(series: Series, steps: float) -> float:
+    """The median of the last evaluation within ``steps``."""
+    return float(np.median([run["returns"][bisect.bisect(run["steps"], steps) - 1] for run in series.runs]))
 
 
 def cost_to_reach(series: Series, level: float, unit: str) -> float:

@@ -67,6 +67,7 @@ def settings_for(algorithm: str, env: gym.Env, env_id: str, alive_bonus_offset: 
     entry = entry | entry.get("per_env", {}).get(env.spec.name, {})
     offset = {"alive_bonus_offset": alive_bonus_offset} if alive_bonus_offset and entry.get("offset") else {}
     is_dict = isinstance(env.observation_space, spaces.Dict)
+    packages = [entry["class"].split(".")[0], *["mujoco"] * ("mujoco" in str(env.spec.entry_point))]
     return Settings(
         algorithm,
         env_id,
@@ -76,7 +77,7 @@ def settings_for(algorithm: str, env: gym.Env, env_id: str, alive_bonus_offset: 
         kwargs=entry.get("kwargs", {}) | offset,
         n_envs=entry.get("n_envs", 1),
         normalize=entry.get("normalize"),
-        versions=versions([entry["class"].split(".")[0], *["mujoco"] * ("mujoco" in str(env.spec.entry_point))]),
+        versions=versions(packages, entry["class"]),
     )
 
 

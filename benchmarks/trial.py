@@ -115,7 +115,8 @@ class Evaluations(BaseCallback):
 
 
 def run_trial(settings: Settings, seed: int) -> dict[str, Any]:
-    if (found := versions([name for name in settings.versions if name != "sb3_pbvf_source"])) != settings.versions:
+    packages = [name for name in settings.versions if name != "sb3_pbvf_source"]
+    if (found := versions(packages, settings.constructor)) != settings.versions:
         raise RuntimeError(f"This worker has {found}, but the run was planned with {settings.versions}")
     use_one_thread()
     model = build(settings, seed)

@@ -1,16 +1,21 @@
 # Ours, the presets and the peers on seven tasks. Algorithms that update every few steps get shorter budgets.
+# Pendulum's return depends so much on the start that every evaluation there needs the same ten.
 seeds: 5
-alive_bonus_offset: {Hopper-v5: -1, Ant-v5: -1}
+alive_bonus_offset: {Hopper-v5: -1}
 blocks:
-  - algorithms: &episodic [pssvf, pssvf-linear, pssvf-paper-linear, reinforce, ars-default, ars-zoo]
-    envs:
+  - algorithms: &episodic [pssvf, pssvf-linear, ars-default, ars-zoo]
+    envs: &long
       CartPole-v1: 20_000
       Acrobot-v1: 60_000
       MountainCarContinuous-v0: 50_000
       Swimmer-v5: 200_000
       Hopper-v5: 300_000
       HalfCheetah-v5: 300_000
-  - algorithms: &stepwise [pavf, psvf, spavf, ppo]
+  - {algorithms: *episodic, envs: {Pendulum-v1: 200_000}, episodes: 10}
+  - {algorithms: &references [pssvf-paper-linear, reinforce], envs: *long, evaluations: 5}
+  - {algorithms: *references, envs: {Pendulum-v1: 200_000}, evaluations: 5, episodes: 10}
+
+  - algorithms: [ddpg]
     envs: &short
       CartPole-v1: 20_000
       Acrobot-v1: 20_000
@@ -18,16 +23,22 @@ blocks:
       Swimmer-v5: 20_000
       Hopper-v5: 50_000
       HalfCheetah-v5: 60_000
-  - algorithms: [ddpg]
-    envs: *short
     seeds: 3
-  # Pendulum's return depends so much on the start that every evaluation needs the same ten.
-  - {algorithms: *episodic, envs: {Pendulum-v1: 200_000}, episodes: 10}
-  - {algorithms: *stepwise, envs: {Pendulum-v1: 20_000}, episodes: 10}
   - {algorithms: [ddpg], envs: {Pendulum-v1: 20_000}, episodes: 10, seeds: 3}
+  - {algorithms: [ppo], envs: *short}
+  - {algorithms: [pavf], envs: {<<: *short, Hopper-v5: 100_000}}
+  - {algorithms: [pavf, ppo], envs: {Pendulum-v1: 20_000}, episodes: 10}
+
+  - algorithms: [psvf, spavf]
+    envs: {CartPole-v1: 12_000, Acrobot-v1: 12_000, MountainCarContinuous-v0: 6_000, Swimmer-v5: 6_000,
+      Hopper-v5: 24_000}
+    evaluations: 4
+  - {algorithms: [psvf, spavf], envs: {HalfCheetah-v5: 100_000}, evaluations: 10}
+  - {algorithms: [psvf, spavf], envs: {Pendulum-v1: 15_000}, evaluations: 5, episodes: 10}
+
   # The published critics are 512x512, and the slowest of all.
   - algorithms: &published [pavf-paper-linear, psvf-paper-linear]
-    envs: {CartPole-v1: 10_000, Acrobot-v1: 10_000, MountainCarContinuous-v0: 10_000, Swimmer-v5: 10_000,
-      Hopper-v5: 10_000, HalfCheetah-v5: 10_000}
-    evaluations: 5
-  - {algorithms: *published, envs: {Pendulum-v1: 10_000}, evaluations: 5, episodes: 10}
+    envs: {CartPole-v1: 6_000, Acrobot-v1: 6_000, MountainCarContinuous-v0: 6_000, Swimmer-v5: 6_000,
+      Hopper-v5: 6_000, HalfCheetah-v5: 6_000}
+    evaluations: 2
+  - {algorithms: *published, envs: {Pendulum-v1: 6_000}, evaluations: 2, episodes: 10}

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import speed, stats
+from benchmarks import report, speed, stats
 from benchmarks.__main__ import RESULTS
 from benchmarks.results import Series, load_suite
 from benchmarks.studies import baselines, lqr, offline, unseen, zero_shot
@@ -31,12 +31,21 @@ def test_curve_summaries():
     own = series([[0, 10, 4], [0, 2, 8], [0, 0, 0]])
     assert stats.mean_over_training(own) == 3
     assert (stats.cost_to_reach(own, 8, "steps"), stats.cost_to_reach(own, 8, "seconds")) == (20, 3)
+    assert [stats.return_after(own, steps) for steps in (9, 10, 19, 20)] == [0, 2, 2, 4]
     assert stats.cost_to_reach(own, 9, "steps") == math.inf
 
 
 def test_the_better_variant_of_a_peer_stands():
     variants = [series([[0, 9, 5]], "early", "ARS"), series([[0, 0, 6]], "best", "ARS"), series([[0, 9, 9]], "ours")]
     assert stats.best_variants(variants)["ARS"].algorithm == "best"
+
+
+def test_each_of_ours_is_held_against_its_own_peer():
+    ours = [series([[0, 7, 9]], name) for name in ("pssvf", "pavf", "reinforce")]
+    contests = report._contests({"env": [*ours, series([[0, 1, 6]], "ars-zoo", "ARS")]})
+    assert report._contest_table(contests).splitlines()[2:] == [
+        "| env, ARS | 20 | 6 | pssvf | 7 | 10 | 20 | 1 | 3 | 3 |"
+    ]
 
 
 def test_text_stays_text():

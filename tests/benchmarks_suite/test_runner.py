@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import json
 import os
 import signal
@@ -13,7 +14,7 @@ import gymnasium as gym
 import psutil
 import pytest
 
-from benchmarks import results, runner, suite, trial
+from benchmarks import provenance, results, runner, suite, trial
 from benchmarks.__main__ import main
 from tests.cluster import dask_client
 
@@ -85,6 +86,22 @@ def test_other_settings_get_other_results(tmp_path):
     assert "sb3_pbvf_source" not in settings.versions, "a peer's results outlive our changes"
     assert dataclasses.replace(settings, versions={**settings.versions, "torch": "9"}).folder != settings.folder
     assert {"commit", "settings", "seed", "machine"} <= series.runs[0].keys()
+
+
+@pytest.mark.parametrize(
+    "module, stale",
+    [("critics.soap", "PAVF PSSVF"), ("pssvf.ascent", "PSSVF"), ("policies.heads", "PAVF PSSVF REINFORCE")],
+)
+def test_an_edit_outdates_the_results_of_the_algorithms_that_import_it(monkeypatch, module, stale):
+    def digests():
+        return {
+            name: provenance._source_digest.__wrapped__(f"sb3_pbvf.{name}") for name in ("PAVF", "PSSVF", "REINFORCE")
+        }
+
+    before, read = digests(), inspect.getsource
+    monkeypatch.setattr(inspect, "getsource", lambda own: read(own) + "#" * (own.__name__ == f"sb3_pbvf.{module}"))
+    assert set(stale.split()) <= {name for name, digest in digests().items() if digest != before[name]}
+    assert module != "pssvf.ascent" or digests()["PAVF"] == before["PAVF"]
 
 
 def test_failed_runs_are_reported_and_the_rest_go_on(tmp_path):
