@@ -16,7 +16,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run", help="train a suite; the same command resumes it")
-    run.add_argument("suite", help="quick, milestones, standard, held-out, paper, or a suite file")
+    run.add_argument("suite", help="a name from benchmarks/suites, such as quick, or a suite file")
     run.add_argument("--algorithms", nargs="+", metavar="NAME", help="names from benchmarks/algorithms.yml")
     run.add_argument("--envs", nargs="+", metavar="ID", help="any Gymnasium ids; module:Id imports the module first")
     run.add_argument("--steps", help="one budget for all, such as 50k")

@@ -4,6 +4,7 @@
 #   actions                the action spaces it takes, if not all
 #   peer                   the peer that it stands for; of several variants, the better one stands
 #   against                the peer that it is held against
+#   preset_of              the entry with the defaults that this preset is compared with
 #   cost                   rough milliseconds per step beyond the environment's, for the estimate of the time left
 #   offset                 whether it takes the task's alive_bonus_offset
 
@@ -12,16 +13,16 @@ reinforce: {class: sb3_pbvf.REINFORCE, policy: MlpPolicy, cost: 0.03}
 pssvf: &pssvf {class: sb3_pbvf.PSSVF, policy: MlpPolicy, against: ARS, offset: true, cost: 0.03}
 pssvf-linear: {<<: *pssvf, policy: LinearPolicy, cost: 0.01}
 pssvf-paper: {class: sb3_pbvf.PSSVF.paper, policy: MlpPolicy, cost: 0.15}
-pssvf-paper-linear: {class: sb3_pbvf.PSSVF.paper, policy: LinearPolicy, cost: 0.05}
+pssvf-paper-linear: {class: sb3_pbvf.PSSVF.paper, policy: LinearPolicy, preset_of: pssvf-linear, cost: 0.05}
 
 psvf: &psvf {class: sb3_pbvf.PSVF, policy: MlpPolicy, cost: 1}
 psvf-paper: {class: sb3_pbvf.PSVF.paper, policy: MlpPolicy, cost: 7}
-psvf-paper-linear: {class: sb3_pbvf.PSVF.paper, policy: LinearPolicy, cost: 5}
+psvf-paper-linear: {class: sb3_pbvf.PSVF.paper, policy: LinearPolicy, preset_of: psvf, cost: 5}
 
 pavf: {<<: &pavf {class: sb3_pbvf.PAVF, policy: MlpPolicy, actions: [Box], cost: 1}, against: DDPG}
 pavf-classic: {<<: *pavf, kwargs: {theta_gradient: false}}
 pavf-paper: {<<: *pavf, class: sb3_pbvf.PAVF.paper, cost: 7}
-pavf-paper-linear: {<<: *pavf, class: sb3_pbvf.PAVF.paper, policy: LinearPolicy, cost: 5}
+pavf-paper-linear: {<<: *pavf, class: sb3_pbvf.PAVF.paper, policy: LinearPolicy, preset_of: pavf, cost: 5}
 
 spavf: &spavf {class: sb3_pbvf.StochasticPAVF, policy: MlpPolicy, cost: 1.3}
 spavf-classic: {<<: *spavf, kwargs: {theta_gradient: false}}

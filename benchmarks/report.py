@@ -54,10 +54,23 @@ def _contest_table(contests: dict[str, list[Series]]) -> str:
     for title, (*ours, peer) in contests.items():
         for series in ours:
             (steps, seconds), (peer_steps, peer_seconds) = _costs(series, peer), _costs(peer, peer)
-            half = stats.return_after(series, peer.steps / 2)
+            half = np.median(stats.returns_after(series, peer.steps / 2))
             rows.append([title, peer.steps, np.median(stats.finals(peer)), series.algorithm, half])
             rows[-1] += [steps, peer_steps, seconds, peer_seconds, stats.seconds(peer)]
     return table(header, rows)
+
+
+def _preset_rows(by_env: dict[str, list[Series]]) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for env, on_env in by_env.items():
+        ran = {series.algorithm: series for series in on_env if series.runs}
+        for preset in ran.values():
+            if own := ran.get(CATALOGUE.get(preset.algorithm, {}).get("preset_of", "")):
+                steps = min(preset.steps, own.steps)
+                rows.append([env, steps])
+                for series in preset, own:
+                    rows[-1] += [series.algorithm, np.median(stats.returns_after(series, steps))]
+    return rows
 
 
 def _task_table(on_env: list[Series]) -> str:
@@ -82,7 +95,7 @@ def _task_table(on_env: list[Series]) -> str:
 
 
 def _aggregates(by_env: dict[str, list[Series]]) -> dict[str, dict[str, Interval]]:
-    """Across the tasks on which each algorithm ran, at the budget that it had there."""
+    """Across the tasks on which each algorithm ran."""
     ours: dict[str, dict[str, Series]] = {}
     peers: dict[str, dict[str, Series]] = {}
     for env, on_env in by_env.items():
@@ -93,13 +106,16 @@ def _aggregates(by_env: dict[str, list[Series]]) -> dict[str, dict[str, Interval
             peers.setdefault(name, {})[env] = series
     means, chances = {}, {}
     for name, tasks in (ours | peers).items():
-        if (scores := stats.score_matrix(list(tasks.values()))) is not None:
+        if (scores := stats.score_matrix([stats.finals(series) for series in tasks.values()])) is not None:
             low, high = np.array([stats.score_range(by_env[env]) for env in tasks]).T
             means[f"{name} ({len(tasks)})"] = stats.interquartile_mean((scores - low) / (high - low))
     for name, tasks in ours.items():
         for peer, peer_tasks in peers.items():
-            shared = [env for env in tasks if env in peer_tasks]
-            scores, others = (stats.score_matrix([side[env] for env in shared]) for side in (tasks, peer_tasks))
+            shared = {env: min(tasks[env].steps, peer_tasks[env].steps) for env in tasks if env in peer_tasks}
+            scores, others = (
+                stats.score_matrix([stats.returns_after(side[env], steps) for env, steps in shared.items()])
+                for side in (tasks, peer_tasks)
+            )
             if scores is not None and others is not None:
                 chances[f"{name} over {peer} ({len(shared)})"] = stats.probability_of_improvement(scores, others)
     panels = {"IQM of normalised final return": means, "Probability of improvement": chances}
@@ -116,6 +132,9 @@ def write_report(root: Path, suite: str) -> Path:
     if contests := _contests(by_env):
         figures.learning_curves(contests, "steps", folder / "peers.png")
         parts += ["## Against the peers", "![Return against steps](peers.png)", _contest_table(contests)]
+    if rows := _preset_rows(by_env):
+        header = ["Task", "Steps", "Preset", "Return", "Defaults", "Return"]
+        parts += ["## Against the published settings", table(header, rows)]
     if runs:
         parts += ["## All algorithms", "The final return and, in brackets, the mean over training.", _overview(by_env)]
         for unit in "steps", "seconds":
@@ -127,8 +146,9 @@ def write_report(root: Path, suite: str) -> Path:
         figures.intervals(panels, folder / "aggregates.png")
         parts += [
             "## Across tasks",
-            "In brackets, the number of tasks; each algorithm has the budget shown above. A normalised return is 0 "
-            "before training and 1 for the best run. An algorithm whose number of runs varies by task is left out.",
+            "In brackets, the number of tasks. A normalised return is 0 before training and 1 for the best run, at "
+            "each algorithm's own budget. A probability compares the last evaluations within the smaller of two "
+            "budgets. An algorithm whose number of runs varies by task is left out.",
             "![Aggregates](aggregates.png)",
         ]
         parts += [table(["", title], [(k, _interval(v)) for k, v in rows.items()]) for title, rows in panels.items()]

@@ -33,9 +33,11 @@ def mean_over_training(series: Series) -> float:
     return float(np.median([np.trapezoid(run["returns"], run["steps"]) / run["steps"][-1] for run in series.runs]))
 
 
-def return_after(series: Series, steps: float) -> float:
-    """The median of the last evaluation within ``steps``."""
-    return float(np.median([run["returns"][bisect.bisect(run["steps"], steps) - 1] for run in series.runs]))
+def returns_after(series: Series, steps: float) -> np.ndarray:
+    """Each run's last evaluation within ``steps``."""
+    if steps >= series.steps:
+        return finals(series)
+    return np.array([run["returns"][bisect.bisect(run["steps"], steps) - 1] for run in series.runs])
 
 
 def cost_to_reach(series: Series, level: float, unit: str) -> float:
@@ -77,9 +79,8 @@ def probability_of_improvement(scores: np.ndarray, others: np.ndarray) -> Interv
     return _bootstrap([scores, others], metrics.probability_of_improvement, _RESAMPLES // 4)
 
 
-def score_matrix(per_task: list[Series]) -> np.ndarray | None:
-    """Final returns (seeds, tasks); None if the tasks' numbers of runs differ, since no seed may be dropped."""
-    columns = [finals(series) for series in per_task]
+def score_matrix(columns: list[np.ndarray]) -> np.ndarray | None:
+    """Returns (seeds, tasks); None if the tasks' numbers of runs differ, since no seed may be dropped."""
     return np.stack(columns, 1) if len({len(column) for column in columns}) == 1 else None
 
 

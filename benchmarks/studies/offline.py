@@ -20,6 +20,7 @@ def _run(env_id: str, steps: int, ceiling: float, seed: int) -> tuple[int, float
         delta_std=1,
         mirrored=False,
         bias_warmup=0,
+        episodes_per_start=1,
         buffer_size=10_000,
         seed=seed,
     )

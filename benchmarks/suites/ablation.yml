@@ -4,7 +4,7 @@ evaluations: 4
 blocks:
   - algorithms: [pssvf, pssvf-neural-critic, pssvf-even-ranks, pssvf-no-warmup, pssvf-raw-noise, pssvf-unmirrored,
       pssvf-adam, pssvf-flat]
-    envs: {Swimmer-v5: 120_000}
+    envs: {Swimmer-v5: 100_000}
     episodes: 1
     final_episodes: 2
   # These concern varied starts and a policy that must be far from linear.

@@ -12,8 +12,10 @@ blocks:
       Hopper-v5: 300_000
       HalfCheetah-v5: 300_000
   - {algorithms: *episodic, envs: {Pendulum-v1: 200_000}, episodes: 10}
-  - {algorithms: &references [pssvf-paper-linear, reinforce], envs: *long, evaluations: 5}
-  - {algorithms: *references, envs: {Pendulum-v1: 200_000}, evaluations: 5, episodes: 10}
+  - algorithms: &references [pssvf-paper-linear, reinforce]
+    envs: {<<: *long, Swimmer-v5: 100_000, Hopper-v5: 150_000, HalfCheetah-v5: 150_000}
+    evaluations: 5
+  - {algorithms: *references, envs: {Pendulum-v1: 100_000}, evaluations: 5, episodes: 10}
 
   - algorithms: [ddpg]
     envs: &short
@@ -25,20 +27,20 @@ blocks:
       HalfCheetah-v5: 60_000
     seeds: 3
   - {algorithms: [ddpg], envs: {Pendulum-v1: 20_000}, episodes: 10, seeds: 3}
-  - {algorithms: [ppo], envs: *short}
   - {algorithms: [pavf], envs: {<<: *short, Hopper-v5: 100_000}}
-  - {algorithms: [pavf, ppo], envs: {Pendulum-v1: 20_000}, episodes: 10}
+  - {algorithms: [pavf], envs: {Pendulum-v1: 20_000}, episodes: 10}
 
-  - algorithms: [psvf, spavf]
+  - algorithms: [psvf, spavf, ppo]
     envs: {CartPole-v1: 12_000, Acrobot-v1: 12_000, MountainCarContinuous-v0: 6_000, Swimmer-v5: 6_000,
       Hopper-v5: 24_000}
     evaluations: 4
   - {algorithms: [psvf, spavf], envs: {HalfCheetah-v5: 100_000}, evaluations: 10}
-  - {algorithms: [psvf, spavf], envs: {Pendulum-v1: 15_000}, evaluations: 5, episodes: 10}
+  - {algorithms: [ppo], envs: {HalfCheetah-v5: 30_000}, evaluations: 3}
+  - {algorithms: [psvf, spavf, ppo], envs: {Pendulum-v1: 15_000}, evaluations: 5, episodes: 10}
 
   # The published critics are 512x512, and the slowest of all.
   - algorithms: &published [pavf-paper-linear, psvf-paper-linear]
     envs: {CartPole-v1: 6_000, Acrobot-v1: 6_000, MountainCarContinuous-v0: 6_000, Swimmer-v5: 6_000,
-      Hopper-v5: 6_000, HalfCheetah-v5: 6_000}
+      Hopper-v5: 6_000, HalfCheetah-v5: 10_000}
     evaluations: 2
   - {algorithms: *published, envs: {Pendulum-v1: 6_000}, evaluations: 2, episodes: 10}

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -31,7 +32,7 @@ def test_curve_summaries():
     own = series([[0, 10, 4], [0, 2, 8], [0, 0, 0]])
     assert stats.mean_over_training(own) == 3
     assert (stats.cost_to_reach(own, 8, "steps"), stats.cost_to_reach(own, 8, "seconds")) == (20, 3)
-    assert [stats.return_after(own, steps) for steps in (9, 10, 19, 20)] == [0, 2, 2, 4]
+    assert [np.median(stats.returns_after(own, steps)) for steps in (9, 10, 19, 20)] == [0, 2, 2, 4]
     assert stats.cost_to_reach(own, 9, "steps") == math.inf
 
 
@@ -46,6 +47,18 @@ def test_each_of_ours_is_held_against_its_own_peer():
     assert report._contest_table(contests).splitlines()[2:] == [
         "| env, ARS | 20 | 6 | pssvf | 7 | 10 | 20 | 1 | 3 | 3 |"
     ]
+
+
+def test_a_preset_meets_the_defaults_at_its_own_budget():
+    preset = dataclasses.replace(series([[0, 5]], "pavf-paper-linear"), steps=10)
+    rows = report._preset_rows({"env": [series([[0, 1, 9]], "pavf"), preset]})
+    assert rows == [["env", 10, "pavf-paper-linear", 5, "pavf", 1]]
+
+
+def test_a_larger_budget_is_no_improvement():
+    peer = dataclasses.replace(series([[0, 5]] * 2, "ddpg", "DDPG"), steps=10)
+    chances = report._aggregates({"env": [series([[0, 1, 9]] * 2, "pavf"), peer]})["Probability of improvement"]
+    assert chances["pavf over DDPG (1)"].value == 0
 
 
 def test_text_stays_text():
