@@ -100,6 +100,14 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         # A fixed sample, so that an estimate is the same each time it is asked for.
         return self.policy.head.sample_features(behaviour, 64, np.random.default_rng(0))
 
+    def _teach(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
+        # The fresh actions are the student's draws: teaching must not change the rest of this model's run.
+        own, self.rng = self.rng, rng
+        try:
+            super()._teach(student, n_steps, rng)
+        finally:
+            self.rng = own
+
     def _objective(self, batch: Transitions, outputs: th.Tensor, encoding: th.Tensor) -> th.Tensor:
         head, rows = self.policy.head, batch.rows[None]
         encoding = encoding if self.theta_gradient else encoding.detach()
