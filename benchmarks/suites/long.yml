@@ -5,7 +5,7 @@ episodes: 5
 blocks:
   - algorithms: [pssvf, pssvf-linear]
     envs: {CartPole-v1: 200_000, MountainCarContinuous-v0: 500_000}
-  - {algorithms: [pssvf], envs: {Acrobot-v1: 600_000}, seeds: 2}
+  - {algorithms: [pssvf], envs: {Acrobot-v1: 600_000}, seeds: 1}
   - {algorithms: [reinforce], envs: {CartPole-v1: 200_000}}
-  - {algorithms: [pavf], envs: {Pendulum-v1: 200_000}, episodes: 10, seeds: 2}
+  - {algorithms: [pavf], envs: {Pendulum-v1: 200_000}, episodes: 10, seeds: 1}
   - {algorithms: [psvf, spavf], envs: {CartPole-v1: 120_000}, seeds: 1}
