@@ -8,4 +8,3 @@ blocks:
   - {algorithms: [pssvf], envs: {Acrobot-v1: 600_000}, seeds: 1}
   - {algorithms: [reinforce], envs: {CartPole-v1: 200_000}}
   - {algorithms: [pavf], envs: {Pendulum-v1: 200_000}, episodes: 10, seeds: 1}
-  - {algorithms: [psvf, spavf], envs: {CartPole-v1: 120_000}, seeds: 1}
