@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-lowest
 
 demo: .venv/.progress
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,17 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The contract tests, with every `name>=version` of setup.cfg's install_requires taken as `name==version`.
+test-lowest: .venv-lowest/.installed
+	.venv-lowest/bin/pytest tests/contract -n 2 --dist worksteal
+
+.venv-lowest/.installed: setup.cfg
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -nE '/^install_requires/,/^$$/s/^ +([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' setup.cfg > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[progress,plots]" \
+		pytest pytest-xdist pandas tensorboard
+	touch $@
 
 # One stamp per extra, so that the demo does not wait for the development tools.
 .venv/.%: setup.cfg constraints.txt

@@ -72,8 +72,11 @@ def pssvf(scale: float) -> str:
         cases += [(16, [])] * (env_id == "CartPole-v1")
         cases += [(1, [64, 64]), (1, [256, 256])] * (env_id in ("CartPole-v1", "HalfCheetah-v5"))
         for n_envs, net_arch in cases:
-            log = ActionLog()
-            ours = rate(PSSVF, "MlpPolicy", env_id, 100_000 * scale, n_envs, log, policy_kwargs={"net_arch": net_arch})
+            run = partial(
+                rate, PSSVF, "MlpPolicy", env_id, 100_000 * scale, n_envs, policy_kwargs={"net_arch": net_arch}
+            )
+            # The same seeded run twice: timed without a callback, as ARS is, and then to note its actions.
+            ours, _ = run(), run(callback=(log := ActionLog()))
             bare, policy = bare_rate(env_id, log.actions), "x".join(map(str, net_arch)) or "linear"
             rows.append([env_id, n_envs, policy, ours, ars, bare, ours / ars, f"{ours / bare:.0%}"])
     header = ["Environment", "Copies", "Policy", "PSSVF", "ARS (linear, 1 copy)", "Bare VecEnv", "x ARS", "Of bare"]

@@ -31,9 +31,22 @@ def export_program(model: Any) -> th.export.ExportedProgram:
 
 
 def export_onnx(model: Any, path: str | os.PathLike) -> None:
-    """Write ``export_program`` as one ONNX file. Its input is ``obs``, or a Dict's keys; its output is ``action``."""
+    """
+    Write ``export_program`` as one ONNX file.
+
+    Its input is ``obs``, or a Dict's keys. Its output is ``action``, or ``action_`` if a key has that name.
+    """
     space = model.observation_space
-    names = list(space.keys()) if isinstance(space, spaces.Dict) else ["obs"]
-    th.onnx.export(
-        export_program(model), (), path, input_names=names, output_names=["action"], external_data=False, verbose=False
-    )
+    inputs, output = list(map(str, space.keys())) if isinstance(space, spaces.Dict) else ["obs"], "action"
+    while output in inputs:
+        output += "_"
+    program = th.onnx.export(export_program(model), (), dynamo=True, verbose=False)
+    assert program is not None
+    graph = program.model.graph
+    # Values are joined by their names, so one inside the graph must not share a key's.
+    inner = [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    for number, value in enumerate(inner):
+        value.name = f"{'_' * max(map(len, inputs))}{number}"
+    for value, name in zip([*graph.inputs, *graph.outputs], [*inputs, output], strict=True):
+        value.name = name
+    program.save(path, external_data=False)

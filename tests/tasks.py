@@ -89,8 +89,8 @@ def theta(model):
     return model.policy.parameters_to_vector().copy()
 
 
-def mean_return(model, env_id, n_episodes=5):
-    env, total = gym.make(env_id), 0.0
+def mean_return(model, env, n_episodes=5):
+    env, total = gym.make(env) if isinstance(env, str) else env, 0.0
     for episode in range(n_episodes):
         obs, done = env.reset(seed=5000 + episode)[0], False
         while not done:

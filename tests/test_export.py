@@ -16,8 +16,9 @@ from tests.tasks import Cue
         (OBSERVATIONS["dict"], ACTIONS["multi-discrete"], {"stochastic": True}),
         (OBSERVATIONS["discrete"], ACTIONS["float64"], {"distribution": "mixture"}),
         (spaces.Box(0, 255, (1, 36, 36), np.uint8), ACTIONS["discrete"], {}),
+        (OBSERVATIONS["dict of all"], ACTIONS["integer"], {}),
     ],
-    ids=["box", "dict", "mixture", "image"],
+    ids=["box", "dict", "mixture", "image", "integers"],
 )
 def test_exports_agree_with_predict(observations, actions, policy_kwargs, tmp_path):
     model = PSSVF("auto", Cue(observations, actions), policy_kwargs=policy_kwargs, delta_std=1.0, seed=0).learn(400)
@@ -41,3 +42,13 @@ def test_exports_agree_with_predict(observations, actions, policy_kwargs, tmp_pa
         np.testing.assert_allclose(session.run(["action"], named)[0], expected, atol=1e-4)
         np.testing.assert_allclose(program(tensors if is_dict else tensors["obs"]), expected, atol=1e-4)
     assert model.policy.theta.requires_grad
+
+
+def test_any_key_can_name_an_input(tmp_path):
+    keys = ["action", "theta", "cat", "joint/position"]
+    space = spaces.Dict({key: spaces.Box(-1, 1, (1,)) for key in keys})
+    model = PSSVF("MultiInputPolicy", Cue(space), seed=0).learn(400)
+    export_onnx(model, tmp_path / "policy.onnx")
+    obs = {key: np.float32([[k / 4]]) for k, key in enumerate(keys)}
+    (action,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action_"], obs)
+    np.testing.assert_allclose(action, model.predict(obs)[0], atol=1e-5)

@@ -1,29 +1,28 @@
-"""What all five algorithms share: set-up, the learning loop, logs and checkpoints."""
+"""What all five algorithms share: set-up, the learning loop and logs."""
 
-import inspect
-import io
 import math
-import os
 import time
 import warnings
+import zlib
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import safe_mean, update_learning_rate
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import FloatSchedule, configure_logger, safe_mean, update_learning_rate
 
-from sb3_pbvf.checks import check_count, check_keys, check_number
-from sb3_pbvf.common.collector import Collector, Segment
-from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
-from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy, ThetaPolicy
+from sb3_pbvf.checks import check_count, check_number
+from sb3_pbvf.common.checkpoints import Checkpointed
+from sb3_pbvf.common.collector import CallbackLocals, Collector, Segment, VecEnvCollector
+from sb3_pbvf.common.resets import awaits_reset, needs_reset
+from sb3_pbvf.files import FORMAT_VERSION
+from sb3_pbvf.interrupts import clone_state, complete
+from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
 from sb3_pbvf.policies.policies import ACTION_SPACES, policy_class_for
@@ -31,16 +30,16 @@ from sb3_pbvf.policies.policies import ACTION_SPACES, policy_class_for
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ThetaAlgorithm")
 
 _BASE_ARGUMENTS = ("learning_rate", "stats_window_size", "tensorboard_log", "verbose", "device", "seed")
-# The arguments that decide which networks a model has.
-_SHAPING_ARGUMENTS = {"baseline", "critic_type", "critic_kwargs", "encoding", "n_probes", "local_behaviour"}
+# Steps without an update after which `learn` warns: if there has never been one, and since the last.
+_FIRST_UPDATE_WITHIN, _NEXT_UPDATE_WITHIN = 2000, 20_000
 
 
-class ThetaAlgorithm(BaseAlgorithm):
+class ThetaAlgorithm(Checkpointed):
     """
     An SB3 algorithm over a ``ThetaPolicy``.
 
-    A subclass says which policy runs next (``_draw``), what to keep of its steps (``_store``), when an update is
-    due (``_has_enough``) and what it is (``train``).
+    A subclass says which policy runs next (``next_policy``), what to keep of its steps (``store``), when an update is
+    due (``update_is_due``) and what it is (``train``).
 
     :param arguments: The subclass's ``locals()``. Each becomes the attribute of its name, as SB3's ``load`` needs.
     """
@@ -51,7 +50,10 @@ class ThetaAlgorithm(BaseAlgorithm):
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = ACTION_SPACES
     #: The arguments that may be functions of the remaining progress.
     schedules: ClassVar[tuple[str, ...]] = ("learning_rate",)
-    policy: ThetaPolicy
+    remedy_for_no_update: ClassVar[str] = (
+        "Too few episodes ended: train for longer, use fewer environments, give them a TimeLimit, "
+        "and evaluate on an environment of its own."
+    )
     #: Of Gaussian noise added to the actions in training.
     action_std = 0.0
 
@@ -77,10 +79,11 @@ class ThetaAlgorithm(BaseAlgorithm):
         self._format_version = FORMAT_VERSION
         self._algorithm = type(self).__name__
         # Counts on when SB3's counters restart, and so keeps a loaded model from replaying its noise.
-        self._lifetime_steps = 0
-        self._collector: Collector | None = None
+        self._lifetime_steps = self._steps_since_update = 0
+        self._collector: VecEnvCollector | None = None
+        # Of theta as the last update left it; None if that is not known.
+        self._theta_checksum: int | None = 0
         self._log_interval: int | None = None
-        # Carries arrays through SB3's save and load, as the bytes of an .npz file.
         self._experience = th.empty(0, dtype=th.uint8)
         if setup:
             if self.env is None:
@@ -88,9 +91,6 @@ class ThetaAlgorithm(BaseAlgorithm):
             self._setup_model()
 
     # What a subclass supplies.
-
-    @abstractmethod
-    def _check_arguments(self) -> None: ...
 
     @abstractmethod
     def _setup_algorithm(self) -> None:
@@ -101,34 +101,30 @@ class ThetaAlgorithm(BaseAlgorithm):
         """The environments were reset: forget unfinished episodes."""
 
     @abstractmethod
-    def _draw(self) -> tuple[Policies, float]:
+    def next_policy(self) -> tuple[Policies, float]:
         """The next policy to run, and for how many steps; infinity means until its episode ends."""
 
     @abstractmethod
-    def _store(self, segment: Segment) -> None: ...
+    def store(self, segment: Segment) -> None: ...
 
     @abstractmethod
-    def _has_enough(self) -> bool: ...
+    def update_is_due(self) -> bool: ...
 
     @abstractmethod
     def train(self) -> None: ...
 
-    @abstractmethod
-    def _export_experience(self) -> dict[str, np.ndarray]:
-        """The data, of bounded size, that a checkpoint needs for training to go on as if it had not stopped."""
-
-    @abstractmethod
-    def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None: ...
-
-    def _default_policy_kwargs(self) -> dict[str, Any]:
-        return {}
-
     def _check_memory(self) -> None:
         """Refuse settings under which training would not fit in memory."""
 
-    def _collect(self, callback: BaseCallback) -> bool:
+    def record_step(self, obs: Any, dones: np.ndarray) -> bool:
+        """Take note of a vector step, and say whether collecting must pause after it."""
+        self._last_obs, self._last_episode_starts = obs, dones
+        return False
+
+    def _active_collector(self) -> Collector:
+        """The one to run next. Called before each rollout."""
         assert self._collector is not None
-        return self._collector.collect(callback)
+        return self._collector
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]
@@ -136,23 +132,15 @@ class ThetaAlgorithm(BaseAlgorithm):
     # Set-up.
 
     def _setup_model(self) -> None:
-        check_format(self._format_version, "checkpoint")
-        if self._algorithm not in [cls.__name__ for cls in type(self).__mro__]:
-            raise ValueError(f"This checkpoint holds a {self._algorithm} model: load it with {self._algorithm}.load")
-        if not issubclass(self.policy_class, ThetaPolicy):
-            raise ValueError(f"`policy` must be one of {list(self.policy_aliases)} or a subclass of ThetaPolicy")
+        self._resolve_defaults()
         check_count("seed", self.seed, 0, optional=True)
         for name in self.schedules:
             self._scheduled(name, 1.0)
         self._check_arguments()
         if isinstance(self.learning_rate, np.number):
             self.learning_rate = float(self.learning_rate)
-        self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        if self.policy_class.__init__ is ThetaPolicy.__init__:
-            check_keys("policy_kwargs", self.policy_kwargs, list(inspect.signature(ThetaPolicy).parameters)[3:])
-        policy_kwargs = {**self._default_policy_kwargs(), **self.policy_kwargs}
-        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **policy_kwargs)
+        self.policy = self._make_policy()
         if self._device_is_auto and self.policy.network.extractor is None:
             # Dense policies of any usual size finish on the CPU before a GPU has launched its kernels.
             self.device = th.device("cpu")
@@ -160,6 +148,22 @@ class ThetaAlgorithm(BaseAlgorithm):
         self._setup_algorithm()
         if self.env is not None:
             self._check_memory()
+
+    @property
+    def lr_schedule(self) -> Schedule:
+        """``learning_rate`` as a function of the remaining progress. Assigning to either changes both."""
+        return FloatSchedule(self.learning_rate)
+
+    @lr_schedule.setter
+    def lr_schedule(self, schedule: Schedule) -> None:
+        self.learning_rate = schedule
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As SB3's. With ``force_reset=False``, episodes that are running in this very environment go on."""
+        previous = self.env
+        super().set_env(env, force_reset)
+        if self.env is not previous:
+            self._collector = None
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed what SB3 seeds, and the model's own generator, from which all its training noise comes."""
@@ -201,6 +205,8 @@ class ThetaAlgorithm(BaseAlgorithm):
         """
         Train for ``total_timesteps`` environment steps, to within one vector step.
 
+        Episodes that the previous call left running go on, unless the environment has been reset or seeded since.
+
         :param log_interval: Episodes between log dumps; None for no dumps.
         """
         check_number("total_timesteps", total_timesteps)
@@ -209,59 +215,118 @@ class ThetaAlgorithm(BaseAlgorithm):
             raise ValueError("The model has no environment: pass one to `load`, or call `set_env`")
         self._check_memory()
         env, tb_log_name = self.env, tb_log_name or type(self).__name__
-        if self._collector is None:
-            self._last_obs = None
-        resets = reset_num_timesteps or self._last_obs is None
         total_timesteps, callback = self._setup_learn(
             int(total_timesteps), callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         self._log_interval, self._current_progress_remaining = log_interval, self._progress_remaining()
-        self._last_dump = self.num_timesteps
+        self._last_dump, n_updates_before = self.num_timesteps, self._n_updates
         try:
-            if resets:
-                self._collector = Collector(self)
-                self._begin_collecting()
-            callback.on_training_start(locals(), globals())
+            if self._collector is None:
+                self._start_collector()
+            callback.on_training_start(CallbackLocals(locals()), globals())
             going_on = True
             while going_on and self.num_timesteps < total_timesteps:
                 callback.on_rollout_start()
-                before = self.num_timesteps
-                going_on = self._collect(callback)
-                self._lifetime_steps += self.num_timesteps - before
-                self._current_progress_remaining = self._progress_remaining()
+                going_on = self._rollout(callback)
                 callback.on_rollout_end()
-                if going_on and self._has_enough():
-                    with self._guarded():
-                        self.train()
+                if going_on and self.update_is_due():
+                    self._update(self.train)
         except BaseException:
-            # The environments may be in the middle of a step, so the next call starts afresh.
-            self._collector = None
+            self._abandon_episodes()
             raise
         if log_interval is not None and self.num_timesteps > self._last_dump:
             self.dump_logs()
         callback.on_training_end()
-        if self._episode_num == 0 and self._n_updates == 0 and self.num_timesteps >= 10_000:
-            warnings.warn("No episode ended, so nothing was learned: give the environment a TimeLimit", stacklevel=2)
+        patience = _NEXT_UPDATE_WITHIN if self._n_updates else _FIRST_UPDATE_WITHIN
+        if self._n_updates == n_updates_before and self._steps_since_update >= patience:
+            warnings.warn(f"`learn` made no update. {self.remedy_for_no_update}", stacklevel=2)
         return self
 
-    @contextmanager
-    def _guarded(self, progress_remaining: float | None = None) -> Iterator[None]:
-        """Around an update: set its learning rate, count it, and undo it if it diverges."""
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        """As SB3's, except that restarting the counters does not by itself reset the environments."""
+        assert self.env is not None
+        if self._theta_checksum not in (None, self._checksum()):
+            self.policy.anchor()
+        restarts = reset_num_timesteps and (self._collector is None or awaits_reset(self.env))
+        if restarts or self._last_obs is None or not self._can_resume():
+            self._collector = self._last_obs = None
+        if reset_num_timesteps:
+            self.num_timesteps, self._episode_num, self.ep_info_buffer = 0, 0, None
+        is_custom = self._custom_logger
+        if not is_custom:
+            self.set_logger(configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps))
+        try:
+            return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
+        finally:
+            self._custom_logger = is_custom
+
+    def _checksum(self) -> int:
+        """Tells whether the user has written to theta, which can be done in many ways."""
+        return zlib.crc32(to_numpy(self.policy.theta).data)
+
+    def _can_resume(self) -> bool:
+        """Whether the environments are where ``_last_obs`` says."""
+        assert self.env is not None
+        if self._collector is not None and not self._collector.watch.covers(self.env):
+            return False
+        return np.shape(self._last_episode_starts) == (self.n_envs,) and not needs_reset(self.env)  # type: ignore[arg-type]
+
+    def _start_collector(self) -> None:
+        assert self.env is not None and self._last_episode_starts is not None
+        self._collector = VecEnvCollector(self, self.env, self._last_obs, self._last_episode_starts)
+        self._begin_collecting()
+
+    def _rollout(self, callback: BaseCallback) -> bool:
+        assert self.env is not None
+        if self._collector is None or self._collector.watch.disturbed:
+            # A callback has used or replaced the environment, so the episodes that were running are gone.
+            self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
+            self._start_collector()
+        before = self.num_timesteps
+        going_on = self._active_collector().collect(callback, self._total_timesteps)
+        self._lifetime_steps += self.num_timesteps - before
+        self._steps_since_update += self.num_timesteps - before
+        self._current_progress_remaining = self._progress_remaining()
+        return going_on
+
+    def _abandon_episodes(self) -> None:
+        if self._collector is not None:
+            self._collector.abandon()
+        self._collector = self._last_obs = None
+
+    def _whole_or_undone(self, change: Callable[[], None]) -> None:
+        """Make a change of the weights. If it raises, is interrupted or diverges, put everything back."""
+        attributes, parameters = dict(vars(self)), clone_state(self.get_parameters())
+
+        def undo() -> None:
+            vars(self).update(attributes)
+            self.set_parameters(parameters)
+
+        try:
+            with th.enable_grad(), np.errstate(over="ignore", invalid="ignore"):
+                change()
+            self._theta_checksum = self._checksum()
+            weights = [w.data.ravel() for own in self._optimizers() for g in own.param_groups for w in g["params"]]
+            # A norm overflows long before the weights do, which catches a divergence while they are still usable.
+            if not math.isfinite(sum(float(weight @ weight) for weight in weights)):
+                raise ValueError("The update diverged and was undone: lower the learning rates or the noise")
+        except BaseException:
+            complete(undo)
+            raise
+
+    def _update(self, train: Callable[[], None], progress_remaining: float | None = None) -> None:
+        """Make an update: set its learning rate, keep it whole, and count it."""
         learning_rate = self._scheduled("learning_rate", progress_remaining)
         update_learning_rate(self.policy.optimizer, learning_rate)
-        optimizers = self._optimizers()
-        weights = [w.data for optimizer in optimizers for group in optimizer.param_groups for w in group["params"]]
-        before = [weight.clone() for weight in weights]
-        with th.enable_grad(), np.errstate(over="ignore", invalid="ignore"):
-            yield
-        # A norm overflows long before the weights do, which catches a divergence while they are still usable.
-        if not math.isfinite(th.nn.utils.get_total_norm(weights)):
-            for weight, saved in zip(weights, before, strict=True):
-                weight.copy_(saved)
-            for optimizer in optimizers:
-                optimizer.state.clear()
-            raise ValueError("The update diverged and was undone: lower the learning rates or the noise")
-        self._n_updates += 1
+        self._whole_or_undone(train)
+        self._n_updates, self._steps_since_update = self._n_updates + 1, 0
         self._record({"learning_rate": learning_rate, "n_updates": self._n_updates})
 
     # Logs.
@@ -272,7 +337,8 @@ class ThetaAlgorithm(BaseAlgorithm):
             for key, value in values.items():
                 self.logger.record(f"train/{key}", value, exclude="tensorboard" if key == "n_updates" else None)
 
-    def _count_episode(self, info: dict[str, Any]) -> None:
+    def record_episode(self, info: dict[str, Any]) -> None:
+        """Count and log an episode, from the info of its last step."""
         self._update_info_buffer([info], np.ones(1, bool))
         self._episode_num += 1
         if self._log_interval is not None and self._episode_num % self._log_interval == 0:
@@ -296,50 +362,6 @@ class ThetaAlgorithm(BaseAlgorithm):
     # Checkpoints.
 
     def _excluded_save_params(self) -> list[str]:
-        # Running episodes are not saved, so a loaded model always resets its environments.
-        running = ["_collector", "_last_obs", "_last_original_obs", "_last_episode_starts"]
-        return [*super()._excluded_save_params(), *running, "rng", "lr_schedule", "_device_is_auto"]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], ["_experience"]
-
-    def save(
-        self,
-        path: str | os.PathLike | io.BufferedIOBase,
-        exclude: Iterable[str] | None = None,
-        include: Iterable[str] | None = None,
-    ) -> None:
-        """Save as SB3 does, except that an interrupted save leaves the previous file whole."""
-        packed = io.BytesIO()
-        np.savez(packed, allow_pickle=False, **self._export_experience())
-        self._experience = th.frombuffer(packed.getbuffer(), dtype=th.uint8)
-        with replacing(path, ".zip") as file:
-            super().save(file, exclude, include)
-        self._experience = th.empty(0, dtype=th.uint8)
-
-    @classmethod
-    def load(  # type: ignore[override]
-        cls: type[SelfAlgorithm],
-        path: Any,
-        env: GymEnv | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        print_system_info: bool = False,
-        force_reset: bool = True,
-        **kwargs: Any,
-    ) -> SelfAlgorithm:
-        """Load as SB3 does. Further keywords replace the saved arguments, and misspelt ones are refused."""
-        parameters = inspect.signature(cls).parameters.values()
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
-            check_keys(f"{cls.__name__}.load", kwargs, [parameter.name for parameter in parameters])
-        if "stats_window_size" in kwargs:
-            kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
-        try:
-            model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        except (RuntimeError, AttributeError, ValueError) as error:
-            if shaping := sorted(kwargs.keys() & _SHAPING_ARGUMENTS):
-                raise ValueError(f"{error}\nNote that {shaping} must fit the networks in the checkpoint") from error
-            raise
-        model._restore_experience(dict(np.load(io.BytesIO(to_numpy(model._experience).tobytes()))))
-        model._experience = th.empty(0, dtype=th.uint8)
-        return model
+        # Saved by a callback, `_last_obs` is a step behind the environment.
+        stale = ["_last_obs"] if self._collector is not None and self._collector.open_step else []
+        return [*super()._excluded_save_params(), *stale, "_collector", "rng", "_device_is_auto"]

@@ -1,20 +1,24 @@
-"""The one loop that steps environments."""
+"""The one loop that steps environments, and what it and an algorithm ask of each other."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_pbvf.checks import check_finite
+from sb3_pbvf.common.resets import ResetWatch
+from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.actor import Actor
 from sb3_pbvf.policies.network import Policies
 
-if TYPE_CHECKING:
-    from sb3_pbvf.common.base import ThetaAlgorithm
-
-# Steps recorded before they are handed over, so that memory is bounded even if no episode ends.
-TAPE_STEPS, TAPE_BYTES = 1024, 32e6
+# The rollout buffer's limits, which bound its memory even if no episode ends.
+ROLLOUT_STEPS, ROLLOUT_BYTES = 1024, 32e6
+#: In place of the number of an episode that is not seen whole.
+PARTIAL = -1
 
 
 class Segment(NamedTuple):
@@ -22,109 +26,184 @@ class Segment(NamedTuple):
 
     policy: Policies
     env: int
-    #: The episode's place in the order of starting.
+    #: The episode's place in the order of starting, or ``PARTIAL``.
     episode: int
-    #: One more row than there are steps: the last is where the segment led.
+    #: One more row than there are steps: the last is where the segment led. Workers thin out those of long episodes.
     rows: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
-    #: Whether the episode ended, and whether it did so by itself and not at a time limit.
+    #: Whether the episode begins here, whether it ends here, and whether it ends by itself and not at a time limit.
+    first: bool
     done: bool
     terminated: bool
+    #: False if the environment gave no final observation. The one before it then stands in.
+    has_final_obs: bool = True
 
 
-class Collector:
+class Learner(Protocol):
+    """What a collector asks of an algorithm."""
+
+    policy: ThetaPolicy
+    env: VecEnv | None
+    rng: np.random.Generator
+    num_timesteps: int
+    #: Of Gaussian noise added to the actions.
+    action_std: float
+
+    def next_policy(self) -> tuple[Policies, float]:
+        """The next policy to run, and for how many steps; infinity means until its episode ends."""
+
+    def record_step(self, obs: Any, dones: np.ndarray) -> bool:
+        """Take note of a vector step, and say whether collecting must pause after it."""
+
+    def store(self, segment: Segment) -> None:
+        """Keep what is needed of these steps."""
+
+    def record_episode(self, info: dict[str, Any]) -> None:
+        """Count and log an episode, from the info of its last step."""
+
+    def update_is_due(self) -> bool: ...
+
+
+class Collector(Protocol):
+    """What an algorithm asks of a source of experience: its own VecEnv, or episode workers."""
+
+    #: How many episodes run at once.
+    n_parallel: int
+
+    def collect(self, callback: BaseCallback, total_timesteps: int) -> bool:
+        """Run until an update is due or the budget is spent. False means that a callback asked to stop."""
+
+    def abandon(self) -> None:
+        """Learning has failed or was interrupted: stop whatever still runs."""
+
+
+class CallbackLocals(dict):
+    """What callbacks see. ``obs_tensor`` becomes a tensor only when it is read, which spares most runs 5% of a step."""
+
+    def __getitem__(self, key: str) -> Any:
+        value = dict.__getitem__(self, key)
+        return obs_as_tensor(value, self["self"].device) if key == "obs_tensor" else value
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+def close_episode(rows: np.ndarray, final_obs: Any, terminated: bool, flatten: Callable[[Any], np.ndarray]) -> bool:
+    """Write an episode's final observation into the last row, and say whether there was one."""
+    parts = final_obs.values() if isinstance(final_obs, dict) else [final_obs]
+    row = None if any(part is None for part in parts) else flatten(final_obs)
+    # Nothing follows a termination, so its observation may be anything: a simulator that blew up gives NaN.
+    is_known = row is not None and not (terminated and not np.isfinite(row).all())
+    rows[-1] = row if is_known else rows[-2]
+    return is_known
+
+
+class VecEnvCollector:
     """
     Runs a policy of its own in each sub-environment, and hands the steps to the algorithm as segments.
 
-    It alone deals with callbacks, auto-reset, truncation and the step budget.
+    It alone deals with callbacks, auto-reset, truncation and the step budget. Episodes run on from call to call.
+
+    :param obs: The observations that the environments last gave.
+    :param episode_starts: Which of them begin an episode.
     """
 
-    def __init__(self, model: "ThetaAlgorithm") -> None:
-        self.model, self.layout, head = model, model.policy.layout, model.policy.head
-        n_envs = model.n_envs
-        self.actor = Actor(model.policy.network, n_envs, model.rng, model.action_std)
-        dtype = np.dtype(np.float64) if self.actor.reads_raw else self.layout.dtype
-        self.length = int(np.clip(TAPE_BYTES / (n_envs * self.layout.size * dtype.itemsize), 1, TAPE_STEPS))
-        self.rows = np.empty((self.length + 1, n_envs, self.layout.size), dtype)
-        self.actions: np.ndarray = np.empty((self.length, n_envs, head.action_size), head.action_dtype)
-        self.rewards = np.empty((self.length, n_envs))
-        # Each step's views, cut once: indexing a list is several times cheaper than indexing an array.
-        self._inputs, self._taken = list(self.rows), list(self.actions)
-        self.n_started = 0
-        self._start(model._last_obs)
-
-    def _start(self, obs: Any) -> None:
-        n_envs = self.model.n_envs
-        self.time = self.clock = 0  # On the tape, and since the reset.
+    def __init__(self, learner: Learner, env: VecEnv, obs: Any, episode_starts: np.ndarray) -> None:
+        self.learner, self.obs, self.n_parallel = learner, obs, env.num_envs
+        self.layout, head, n_envs = learner.policy.layout, learner.policy.head, env.num_envs
+        self.watch = ResetWatch(env)
+        self.actor = Actor(learner.policy.network, n_envs, learner.rng, learner.action_std)
+        # The actor computes in double precision, and NumPy is fastest when it need not cast.
+        dtype = self.layout.dtype if self.layout.has_images else np.dtype(np.float64)
+        self.length = int(np.clip(ROLLOUT_BYTES / (n_envs * self.layout.size * dtype.itemsize), 1, ROLLOUT_STEPS))
+        self.rows = np.zeros((self.length + 1, n_envs, self.layout.size), dtype)
+        self.actions: np.ndarray = np.zeros((self.length, n_envs, head.action_size), head.action_dtype)
+        self.rewards: list[list[float]] = []
+        self._cut_views()
         self.rows[0] = self.layout.flatten(obs)
         check_finite("an observation from the environment's reset", self.rows[0])
-        self.starts = [0] * n_envs
-        self.episodes = list(range(self.n_started, self.n_started + n_envs))
-        self.n_started += n_envs
+        self.time = self.clock = 0  # In the rollout buffer, and in all.
+        self.segment_starts = [0] * n_envs
+        self.is_first: list[bool] = episode_starts.tolist()
+        self.episodes = np.where(episode_starts, np.cumsum(episode_starts) - 1, PARTIAL).tolist()
+        self.n_started = sum(self.is_first)
         self.policies: list[Any] = [None] * n_envs
         self.expiries = [math.inf] * n_envs
         # Drawn only when the next step is due, so that they come from the updated policy.
         self.waiting = list(range(n_envs))
+        #: What the environment returned, while the callbacks look at it. A copy that they make goes on from here.
+        self.open_step: tuple[Any, np.ndarray, np.ndarray, Any, np.ndarray | None] | None = None
 
-    def restart(self) -> None:
-        """Make every environment begin a new episode, with a new policy."""
-        model = self.model
-        assert model.env is not None
-        if len(self.waiting) < model.n_envs:
-            model._last_obs = model.env.reset()  # type: ignore[assignment]
-            model._last_episode_starts = np.ones(model.n_envs, bool)
-            self._start(model._last_obs)
+    def _cut_views(self) -> None:
+        # Indexing a list is several times cheaper than indexing an array.
+        self.row_views, self.action_views = list(self.rows), list(self.actions)
 
-    @property
-    def next_episode(self) -> int:
-        """The oldest episode still running."""
-        return min(self.episodes)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"row_views": None, "action_views": None}
 
-    def collect(self, callback: BaseCallback, max_steps: float = math.inf) -> bool:
-        """
-        Step until the algorithm has enough, ``max_steps`` vector steps have passed, or the budget is spent.
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._cut_views()
 
-        :return: False if a callback asked to stop.
-        """
-        model, env, normalized = self.model, self.model.env, self.model._vec_normalize_env
+    def switch_policies(self) -> int:
+        """Have every environment take a new policy, and give the number of the first episode that only those play."""
+        self._flush()
+        self.waiting = list(range(self.n_parallel))
+        return self.n_started - (0 if self.open_step else sum(self.is_first))
+
+    def abandon(self) -> None:
+        # The environments may be in the middle of a step.
+        self.watch.stepping, self.watch.disturbed = False, True
+
+    def collect(self, callback: BaseCallback, total_timesteps: int) -> bool:
+        learner, env, watch = self.learner, self.learner.env, self.watch
         assert env is not None
-        flatten, act, to_env = self.layout.flatten, self.actor.act, self.actor.to_env
-        received, n_envs = self.rewards, model.n_envs
-        inputs, taken, is_flat = self._inputs, self._taken, self.layout.is_flat
-        budget = self.clock + math.ceil((model._total_timesteps - model.num_timesteps) / n_envs)
-        deadline = min(self.clock + max_steps, budget)
-        going_on, enough, next_expiry = True, False, min(self.expiries)
-        while going_on and not enough and self.clock < deadline:
-            if self.waiting:
-                self._draw()
-                next_expiry = min(self.expiries)
+        vec_normalize = unwrap_vec_normalize(env)
+        flatten, is_flat, act, to_env = self.layout.flatten, self.layout.is_flat, self.actor.act, self.actor.to_env
+        row_views, action_views, n_envs = self.row_views, self.action_views, env.num_envs
+        # SB3 stands this in for no callback at all.
+        is_watched = type(callback) is not ConvertCallback or callback.callback is not None
+        going_on, pauses, is_due, next_expiry = True, False, False, min(self.expiries)
+        while going_on and not (pauses or is_due) and (self.open_step or learner.num_timesteps < total_timesteps):
             time = self.time
-            own_actions = taken[time]
-            own_actions[...] = act(inputs[time])
-            actions = to_env(own_actions)
-            new_obs, rewards, dones, infos = env.step(actions)
-            # Normalised rewards drift and are clipped, so returns made of them would not be comparable.
-            received[time] = rewards if normalized is None else normalized.get_original_reward()
-            inputs[time + 1][...] = new_obs if is_flat else flatten(new_obs)
-            self.time += 1
-            self.clock += 1
-            model.num_timesteps += n_envs
-            model._last_obs, model._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+            if self.open_step:
+                new_obs, rewards, dones, infos, raw_rewards = self.open_step
+            else:
+                if watch.disturbed:
+                    break
+                if self.waiting:
+                    self._draw()
+                    next_expiry = min(self.expiries)
+                own_actions, obs = action_views[time], self.obs
+                own_actions[...] = act(row_views[time])
+                actions = to_env(own_actions)
+                watch.stepping = True
+                new_obs, rewards, dones, infos = env.step(actions)
+                watch.stepping = False
+                raw_rewards = None if vec_normalize is None else _reward_record(vec_normalize)
+                row_views[time + 1][...] = new_obs if is_flat else flatten(new_obs)
+                learner.num_timesteps += n_envs
+                if is_watched:
+                    self.open_step = new_obs, rewards, dones, infos, raw_rewards
+                    step = {"obs_tensor": obs, "actions": actions, "new_obs": new_obs}
+                    step["rewards"], step["dones"], step["infos"] = rewards, dones, infos
+                    callback.update_locals(step)
+                    going_on = callback.on_step()
+                    rewards = dict.get(callback.locals, "rewards", rewards)
+            self.rewards.append((rewards if raw_rewards is None else _unnormalised(rewards, raw_rewards)).tolist())
+            self.obs, self.time, self.clock, self.open_step = new_obs, time + 1, self.clock + 1, None
+            pauses = learner.record_step(new_obs, dones)
             if True in dones.tolist() or self.clock >= next_expiry or self.time == self.length:
                 self._end_segments(dones, infos)
-                enough = model._has_enough()
-            callback.update_locals(
-                {"new_obs": new_obs, "actions": actions, "rewards": rewards, "dones": dones, "infos": infos}
-            )
-            going_on = callback.on_step()
-        if not enough or not going_on:
+                is_due = learner.update_is_due()
+        if pauses or not is_due or not going_on or watch.disturbed:
             self._flush()
         return bool(going_on)
 
     def _draw(self) -> None:
         for index in self.waiting:
-            self.policies[index], duration = self.model._draw()
+            self.policies[index], duration = self.learner.next_policy()
             self.expiries[index] = self.clock + duration
             self.actor.assign(index, self.policies[index])
         self.waiting.clear()
@@ -136,7 +215,7 @@ class Collector:
                 self._hand_over(index, infos[index])
                 self.episodes[index] = self.n_started
                 self.n_started += 1
-                self.model._count_episode(infos[index])
+                self.learner.record_episode(infos[index])
             if self.clock >= expiry or (done and expiry == math.inf):
                 self._hand_over(index)
                 self.waiting.append(index)
@@ -144,25 +223,49 @@ class Collector:
             self._flush()
 
     def _flush(self) -> None:
-        for index in range(self.model.n_envs):
+        for index in range(self.n_parallel):
             self._hand_over(index)
         self.rows[0] = self.rows[self.time]
-        self.time, self.starts = 0, [0] * self.model.n_envs
+        if self.open_step:
+            self.rows[1], self.actions[0] = self.rows[self.time + 1], self.actions[self.time]
+        self.time, self.rewards, self.segment_starts = 0, [], [0] * self.n_parallel
 
     def _hand_over(self, index: int, final_info: dict[str, Any] | None = None) -> None:
-        start, end = self.starts[index], self.time
+        start, end = self.segment_starts[index], self.time
         if start == end:
             return
-        self.starts[index] = end
         rows = self.rows[start : end + 1, index].astype(self.layout.dtype)
-        rewards = self.rewards[start:end, index].copy()
-        terminated = False
+        actions, rewards = (
+            self.actions[start:end, index].copy(),
+            np.array([own[index] for own in self.rewards[start:end]], float),
+        )
+        first, done, terminated, has_final_obs = self.is_first[index], final_info is not None, False, True
+        self.segment_starts[index], self.is_first[index] = end, done
         if final_info is not None:
-            # The environment has reset itself: the row on the tape belongs to the next episode.
-            rows[-1] = self.layout.flatten_one(final_info["terminal_observation"])
+            # The environment has reset itself: the last row belongs to the next episode.
             terminated = not final_info.get("TimeLimit.truncated", False)
+            final_obs = final_info.get("terminal_observation")
+            has_final_obs = close_episode(rows, final_obs, terminated, self.layout.flatten_one)
         check_finite(f"an observation of environment {index}", rows)
         check_finite(f"a reward of environment {index}", rewards)
-        actions, done = self.actions[start:end, index].copy(), final_info is not None
         policy, episode = self.policies[index], self.episodes[index]
-        self.model._store(Segment(policy, index, episode, rows, actions, rewards, done, terminated))
+        self.learner.store(
+            Segment(policy, index, episode, rows, actions, rewards, first, done, terminated, has_final_obs)
+        )
+
+
+def _reward_record(vec_normalize: VecNormalize) -> np.ndarray:
+    """The last step's rewards as the environment gave them, as ``VecNormalize`` passed them on, and their unit."""
+    original = vec_normalize.get_original_reward()
+    unit = vec_normalize.unnormalize_reward(np.ones(len(original)))
+    return np.stack([original, vec_normalize.normalize_reward(original), unit])
+
+
+def _unnormalised(rewards: np.ndarray, record: np.ndarray) -> np.ndarray:
+    """
+    Normalised rewards drift and are clipped, so returns made of them would not be comparable.
+
+    What a callback or an outer wrapper has changed is kept, in the environment's unit.
+    """
+    original, normalised, unit = record
+    return np.where(rewards == normalised, original, rewards * unit)

@@ -27,22 +27,23 @@ class Perturber:
     def __init__(self, policy: ThetaPolicy, scale_noise: bool, rng: np.random.Generator) -> None:
         self.policy, self.network, self.rng = policy, policy.network, rng
         self.shape = self.network.fan_in_scale() if scale_noise else np.ones(self.network.size, np.float32)
-        self.biases = [(bias, bias.copy()) for _, bias in self.network.views(self.shape[None]).layers]
+        self.full_shape, self.is_bias = self.shape, np.zeros(self.network.size, bool)
+        for _, bias in self.network.views(self.is_bias[None]).layers:
+            bias[...] = True
         # On standardised observations, fan-in scaling alone calibrates a linear policy.
         self.calibrates = scale_noise and not (self.network.is_linear and policy.normalizer.adaptive.all())
         self.sensitivity: float | None = None if self.calibrates else 1.0
 
     def scale_biases(self, share: float) -> None:
         """Give the dense layers' biases this share of their usual noise."""
-        for bias, full in self.biases:
-            np.multiply(full, share, out=bias)
+        self.shape = np.where(self.is_bias, self.full_shape * share, self.full_shape)
 
     def _directions(self, n: int) -> np.ndarray:
         return self.rng.standard_normal((n, self.network.size), np.float32) * self.shape
 
     def begin(self, first_rows: np.ndarray, typical_rows: np.ndarray | None) -> None:
         """Get ready to draw, from the observations after a reset and, if there are any, typical ones."""
-        self.policy.normalizer.prime(first_rows)
+        self.policy.prime(first_rows)
         self.calibrate(self.policy.plausible_rows(16, self.rng) if typical_rows is None else typical_rows)
 
     def calibrate(self, rows: np.ndarray) -> None:

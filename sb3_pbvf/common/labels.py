@@ -2,14 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch as th
 
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.common.replay_buffer import ThetaReplayBuffer, Transitions
-from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding
-from sb3_pbvf.policies.arrays import to_numpy
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.critics.encodings import Encoding
 
 
 class Labels(NamedTuple):
@@ -41,20 +38,8 @@ class StoredLabels:
 
     def __init__(self, encoding: Encoding, buffer: ThetaReplayBuffer, batch_size: int) -> None:
         self.encoding, self.buffer, self.n_groups = encoding, buffer, batch_size
-        self.probed: dict[int, np.ndarray] = {}
 
     def __call__(self, batch: Transitions) -> Labels:
         distinct = [draws[:, 0].unique(return_inverse=True) for draws in batch.draws]
-        return Labels([(self._encode(draws), index) for draws, index in distinct], batch.next_outputs)
-
-    def _encode(self, draws: th.Tensor) -> th.Tensor:
-        stored, numbers = self.buffer.policies, draws.tolist()
-        if not isinstance(self.encoding, ProbingEncoding):
-            return self.encoding(Policies.join([stored[draw] for draw in numbers]).to(draws.device))
-        # The probing states are fixed, so each policy is run on them once.
-        if new := [draw for draw in numbers if draw not in self.probed]:
-            encoded = self.encoding(Policies.join([stored[draw] for draw in new]).to(draws.device))
-            self.probed.update(zip(new, to_numpy(encoded), strict=True))
-            if len(self.probed) > 2 * len(stored):
-                self.probed = {draw: row for draw, row in self.probed.items() if draw in stored}
-        return th.as_tensor(np.array([self.probed[draw] for draw in numbers]), device=draws.device)
+        encoded = [(self.encoding.of_stored(draws.tolist(), self.buffer.policies), index) for draws, index in distinct]
+        return Labels(encoded, batch.next_outputs)

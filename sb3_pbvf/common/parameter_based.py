@@ -13,8 +13,10 @@ from stable_baselines3.common.save_util import open_path
 
 from sb3_pbvf.checks import check_count
 from sb3_pbvf.common.base import ThetaAlgorithm
+from sb3_pbvf.common.checkpoints import arrays_of
 from sb3_pbvf.critics.candidates import Candidates, candidates_of
 from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
+from sb3_pbvf.interrupts import complete
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
@@ -29,7 +31,7 @@ def read_arrays(path: Any) -> dict[str, np.ndarray]:
     file = open_path(os.fspath(path) if isinstance(path, os.PathLike) else path, "r", suffix="pkl")
     try:
         with np.lib.npyio.NpzFile(file, own_fid=file is not path) as archive:
-            arrays = dict(archive)
+            arrays = arrays_of(archive)
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise ValueError(f"{path} is not a buffer saved by sb3_pbvf, or it is damaged: {error}") from error
     check_format(int(arrays.pop("format_version", FORMAT_VERSION)), "buffer")
@@ -38,6 +40,10 @@ def read_arrays(path: Any) -> dict[str, np.ndarray]:
 
 class ParameterBasedAlgorithm(ThetaAlgorithm):
     """An algorithm whose critic reads policies."""
+
+    gamma: float
+    #: The discount that the critic and its data were made with, which ``gamma`` may have left.
+    _critic_gamma: float | None = None
 
     @abstractmethod
     def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, th.Tensor | None]:
@@ -94,6 +100,7 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
         student = type(self)(**{**{name: getattr(self, name) for name in names if hasattr(self, name)}, **own})
         student.observation_space, student.action_space = self.observation_space, self.action_space
         student.n_envs, student._stats_window_size = self.n_envs, self._stats_window_size
+        student.defaults = self.defaults
         student._setup_model()
         if not student.policy.acts_like(self.policy):
             raise ValueError("The student must keep the teacher's action distribution, squashing and normalisation")
@@ -107,12 +114,11 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
     def save_replay_buffer(self, path: Any) -> None:
         """Save the stored experience as a NumPy archive; ``.pkl`` is added to a path without a suffix, as in SB3."""
         with replacing(path, ".pkl") as file:
-            np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **self._export_buffer())
+            np.savez(file, format_version=FORMAT_VERSION, **self._export_buffer())  # type: ignore[arg-type]
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         """Replace the stored experience. ``truncate_last_traj`` is SB3's: a running episode is always cut."""
         arrays = read_arrays(path)
         if arrays:
             self._check_buffer(arrays)
-        self._restore_experience(arrays)
-        self._collector = None
+        complete(lambda: self._restore_experience(arrays))

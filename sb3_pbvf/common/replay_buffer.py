@@ -1,11 +1,12 @@
 """Transitions, each with the policy that made it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_pbvf.checks import check_arrays
 from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.interrupts import complete
 from sb3_pbvf.policies.arrays import Array
 from sb3_pbvf.policies.network import Network, Policies
 
@@ -32,10 +33,11 @@ class ThetaReplayBuffer:
 
     Memory is taken as it fills.
 
-    :param capacity: By default a million, or as many as fit in 2 GB if theta changes every ``steps_per_policy``.
+    :param capacity: By default ``limits["count"]``, or as many as fit in ``limits["bytes"]`` if theta changes every
+        ``steps_per_policy``.
     """
 
-    def __init__(self, network: Network, capacity: int | None, steps_per_policy: int) -> None:
+    def __init__(self, network: Network, capacity: int | None, steps_per_policy: int, limits: dict[str, Any]) -> None:
         self.network = network
         layout, head = network.layout, network.head
         row, output = (layout.dtype, (layout.size,)), (np.float32, (network.n_outputs,))
@@ -54,8 +56,8 @@ class ThetaReplayBuffer:
         }
         self.transition_bytes = sum(dtype.itemsize for dtype in self.fields.values())
         self.policy_bytes = 4 * network.size + 16 * layout.size
-        fitting = int(2e9 / (self.transition_bytes + self.policy_bytes / steps_per_policy))
-        self.capacity = capacity or max(min(fitting, 1_000_000), 1000)
+        fitting = int(limits["bytes"] / (self.transition_bytes + self.policy_bytes / steps_per_policy))
+        self.capacity = capacity or max(min(fitting, limits["count"]), 1000)
         # A draw's number is never used again, so that what is cached under it cannot go stale.
         self.n_draws = 0
         self.reset()
@@ -65,21 +67,32 @@ class ThetaReplayBuffer:
         self.policies: dict[int, Policies] = {}
         self.n_added = 0
         self._last_use: dict[int, int] = {}
-        self.forget_running()
+        #: For each environment: its policy, that policy's draw, and the number of its last transition.
+        self._running: dict[int, tuple[Policies, int, int]] = {}
 
     def forget_running(self) -> None:
         """The environments were reset, so no later step continues a stored one."""
-        self._running: dict[int, tuple[Policies, int, int, bool]] = {}
+        self._running = {}
 
     def size(self) -> int:
         return min(self.n_added, self.capacity)
 
     def add(self, segment: Segment) -> None:
-        policy, draw, last, ended = self._running.get(segment.env, (None, 0, 0, True))
+        if segment.done and not (segment.terminated or segment.has_final_obs):
+            # Cut by a time limit in a state that was not shown, the last step has nothing to bootstrap from. If it is
+            # the episode's only step, nothing was to follow.
+            if segment.first and len(segment.rewards) == 1:
+                segment = segment._replace(terminated=True)
+            else:
+                segment = segment._replace(
+                    rows=segment.rows[:-1], actions=segment.actions[:-1], rewards=segment.rewards[:-1]
+                )
+        if not len(segment.rewards):
+            return
+        policy, draw, last = self._running.get(segment.env, (None, 0, 0))
+        goes_on = policy is segment.policy and not segment.first
         if policy is not segment.policy:
             draw, self.n_draws = self.n_draws, self.n_draws + 1
-        elif not ended and last >= self.n_added - self.capacity:
-            self.arrays["links"][last % self.capacity] = self.n_added - last
         outputs = self.network.outputs(segment.policy, segment.rows[None])[0]
         steps = np.arange(len(segment.rewards))
         self._write(
@@ -91,25 +104,35 @@ class ThetaReplayBuffer:
                 "actions": segment.actions,
                 "rewards": segment.rewards,
                 "terminated": (steps == steps[-1]) & segment.terminated,
-                "first": (steps == 0) & ended,
+                "first": (steps == 0) & segment.first,
                 "draws": np.full(len(steps), draw),
                 "links": steps < steps[-1],
-            }
+            },
+            {draw: (segment.policy, len(steps) - 1)},
         )
-        self.policies[draw], self._last_use[draw] = segment.policy, self.n_added - 1
-        self._running[segment.env] = segment.policy, draw, self.n_added - 1, segment.done
+        if goes_on and last >= self.n_added - self.capacity:
+            self.arrays["links"][last % self.capacity] = self.n_added - len(steps) - last
+        self._running[segment.env] = segment.policy, draw, self.n_added - 1
 
-    def _write(self, values: dict[str, np.ndarray]) -> None:
+    def _write(self, values: dict[str, np.ndarray], policies: dict[int, tuple[Policies, int]]) -> None:
+        """Append transitions, and their policies, each with the index of its last transition among them."""
         self.arrays = self.arrays or {name: np.empty(self.capacity, dtype) for name, dtype in self.fields.items()}
-        n = len(values["rewards"])
-        places = np.arange(self.n_added, self.n_added + n)[-self.capacity :]
-        overwritten = self.arrays["draws"][places[places >= self.capacity] % self.capacity]
-        for name, array in self.arrays.items():
-            array[places % self.capacity] = values[name][-self.capacity :]
-        self.n_added += n
-        for draw in set(overwritten.tolist()):
-            if self._last_use.get(draw, self.n_added) < self.n_added - self.capacity:
-                del self.policies[draw], self._last_use[draw]
+        start, end = self.n_added, self.n_added + len(values["rewards"])
+        places = np.arange(start, end)[-self.capacity :]
+        overwritten = set(self.arrays["draws"][places[places >= self.capacity] % self.capacity].tolist())
+
+        def write() -> None:
+            for name, array in self.arrays.items():
+                array[places % self.capacity] = values[name][-self.capacity :]
+            self.n_added = end
+            for draw, (policy, last) in policies.items():
+                self.policies[draw], self._last_use[draw] = policy, start + last
+            for draw in overwritten:
+                if self._last_use.get(draw, end) < end - self.capacity:
+                    self.policies.pop(draw, None)
+                    del self._last_use[draw]
+
+        complete(write)
 
     def pick(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Places of ``n`` transitions, drawn uniformly."""
@@ -174,9 +197,10 @@ class ThetaReplayBuffer:
             return
         self.forget_running()
         values = {name: arrays[name][-self.capacity :] for name in self.fields}
-        self._write({**values, "draws": values["draws"] + self.n_draws})
-        policies = Policies(*(arrays[field] for field in Policies._fields)).chunks(1)
-        places = range(self.n_added - len(values["draws"]), self.n_added)
-        for draw, place in dict(zip(values["draws"].tolist(), places, strict=True)).items():
-            self.policies[self.n_draws + draw], self._last_use[self.n_draws + draw] = policies[draw].copy(), place
+        policies, first = Policies(*(arrays[field] for field in Policies._fields)).chunks(1), self.n_draws
+        last_uses = {draw: index for index, draw in enumerate(values["draws"].tolist())}
         self.n_draws += len(policies)
+        self._write(
+            {**values, "draws": values["draws"] + first},
+            {first + draw: (policies[draw].copy(), last) for draw, last in last_uses.items()},
+        )

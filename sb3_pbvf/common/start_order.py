@@ -12,7 +12,8 @@ class StartOrder(Generic[T]):
     In parallel environments short episodes finish first, so the first to finish are a biased sample. The first to
     start are not.
 
-    :param patience: Episodes held back at most, after which one that may never end is no longer waited for.
+    :param patience: Episodes held back at most, after which the oldest running one is no longer waited for. It is
+        released when it ends.
     """
 
     def __init__(self, first: int = 0, patience: float = 10_000) -> None:
@@ -30,3 +31,7 @@ class StartOrder(Generic[T]):
             released.append(self.held.pop(self.next))
             self.next += 1
         return released
+
+    def drain(self) -> list[T]:
+        """The episodes still held back, once the running ones are known never to end."""
+        return [self.held.pop(number) for number in sorted(self.held)]

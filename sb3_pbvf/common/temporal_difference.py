@@ -8,12 +8,12 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.type_aliases import Schedule, TrainFrequencyUnit
 from stable_baselines3.common.utils import polyak_update, update_learning_rate
 from torch import nn
 
-from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
-from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.checks import check_choice, check_count, check_flag, check_memory, check_number
+from sb3_pbvf.common.collector import Collector, Segment
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.common.labels import FreshLabels, StoredLabels
 from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
@@ -26,21 +26,29 @@ from sb3_pbvf.policies.network import Policies
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="TemporalDifferenceAlgorithm")
 
-_CRITIC_DEFAULTS = {
-    "net_arch": [128, 128],
-    "activation_fn": nn.SiLU,
-    "layer_norm": True,
-    "normalize_targets": True,
-    "theta_decay": 3.0,
-    "theta_gain": 0.01,
-    "weight_decay": 0.03,
-    "soap": True,
-    "forecast_coef": 1.0,
+_DEFAULTS: dict[str, Any] = {
+    "policy_kwargs": {"activation_fn": nn.ReLU},
+    "critic_kwargs": {
+        "net_arch": [128, 128],
+        "activation_fn": nn.SiLU,
+        "layer_norm": True,
+        "normalize_targets": True,
+        "theta_decay": 3.0,
+        "theta_gain": 0.01,
+        "weight_decay": 0.03,
+        "soap": True,
+        "forecast_coef": 1.0,
+    },
+    "buffer_size": {"count": 1_000_000, "bytes": 2e9},
+    "transitions_per_step": 3.6,
 }
 # Of the replay buffer, in a checkpoint: enough to keep the critic from forgetting when training goes on.
 _CHECKPOINT_BYTES = 16e6
-# Transitions per step of the critic, by default; and how fast its scale follows the targets.
-_TRANSITIONS_PER_STEP, _RESCALING_RATE = 3.6, 0.02
+# How fast the critic's scale follows the targets.
+_RESCALING_RATE = 0.02
+# After a change of `gamma`, the critic trains until its old values have decayed by this many factors of e; and for at
+# least so many steps, in which it can fit the new ones.
+_FORGETTING, _FEWEST_REFITTING_STEPS = 5, 500
 
 
 class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
@@ -60,7 +68,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     :param learning_starts: Transitions that the buffer must hold before training.
     :param batch_size: Transitions per step of the critic.
     :param actor_batch_size: States per step of the policy; by default ``batch_size``, and at most the buffer's.
-    :param train_freq: Vector steps between updates.
+    :param train_freq: Vector steps between updates, or SB3's ``(n, "step")`` or ``(n, "episode")``.
     :param gradient_steps: Of the critic, per update; -1 for one per transition collected. By default they keep pace
         with the transitions, whatever the number of environments.
     :param policy_delay: Steps of the critic per step of the policy.
@@ -71,6 +79,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     """
 
     schedules: ClassVar[tuple[str, ...]] = ("learning_rate", "critic_learning_rate", "delta_std")
+    defaults = _DEFAULTS
+    remedy_for_no_update = "Train for longer, or lower `learning_starts` or `train_freq`."
     #: Whether the critic is a Q.
     reads_actions: ClassVar[bool] = True
     critic_learning_rate: float | Schedule
@@ -83,7 +93,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     learning_starts: int
     batch_size: int
     actor_batch_size: int | None
-    train_freq: int
+    train_freq: int | tuple[int, str]
     gradient_steps: int | None
     policy_delay: int
     gamma: float
@@ -94,7 +104,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     critic_kwargs: dict[str, Any] | None
 
     def __init__(self, arguments: dict[str, Any]) -> None:
-        self._n_new = 0  # Transitions since the last update.
+        self._n_new = self._n_new_episodes = 0  # Transitions and episodes since the last update.
+        self._n_steps_owed = 0  # Of the critic, before it holds the values of a changed `gamma`.
         self._n_critic_steps = 0
         super().__init__(arguments)
 
@@ -118,17 +129,18 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
 
     # Set-up.
 
-    def _default_policy_kwargs(self) -> dict[str, Any]:
-        return {"activation_fn": nn.ReLU}
-
     def _check_arguments(self) -> None:
         if isinstance(self.train_freq, (tuple, list)):
-            if len(self.train_freq) != 2 or self.train_freq[1] != "step":
-                raise ValueError(f'`train_freq` must be a number of steps or (n, "step"), not {self.train_freq!r}')
-            self.train_freq = self.train_freq[0]
+            count, unit = self.train_freq if len(self.train_freq) == 2 else (None, None)
+            unit = unit.value if isinstance(unit, TrainFrequencyUnit) else unit
+            check_choice("the unit of train_freq", unit, ("step", "episode"))
+            check_count("train_freq", count)
+            self.train_freq = count if unit == "step" else (count, unit)  # type: ignore[assignment]
+        else:
+            check_count("train_freq", self.train_freq)
         check_choice("encoding", self.encoding, ("flat", "probing"))
         check_flag("scale_noise", self.scale_noise)
-        counts = "n_probes batch_size train_freq policy_delay n_steps target_update_interval"
+        counts = "n_probes batch_size policy_delay n_steps target_update_interval"
         for name in counts.split():
             check_count(name, getattr(self, name))
         check_count("learning_starts", self.learning_starts, 0)
@@ -141,13 +153,13 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         check_number("saturation_coef", self.saturation_coef)
         if self.relabel_std is not None:
             check_number("relabel_std", self.relabel_std)
-        check_keys("critic_kwargs", self.critic_kwargs or {}, _CRITIC_DEFAULTS)
 
     def _setup_algorithm(self) -> None:
-        self.replay_buffer = ThetaReplayBuffer(self.policy.network, self.buffer_size, self.resample_freq or 100)
+        limits = self.defaults["buffer_size"]
+        self.replay_buffer = ThetaReplayBuffer(self.policy.network, self.buffer_size, self.resample_freq or 100, limits)
         self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
         encoding = make_encoding(self.encoding, self.policy, self.n_probes)
-        kwargs = {**_CRITIC_DEFAULTS, **(self.critic_kwargs or {})}
+        kwargs = self._critic_kwargs(self.defaults["critic_kwargs"], self.critic_kwargs)
         self.critic = TransitionCritic(self.policy, encoding, self._action_size(), **kwargs).to(self.device)
         self._labels = (
             StoredLabels(encoding, self.replay_buffer, self.batch_size)
@@ -175,29 +187,41 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         self.replay_buffer.forget_running()
         self._perturber.begin(self._collector.rows[0], self._sample_rows(64) if self.replay_buffer.size() else None)
 
-    def _draw(self) -> tuple[Policies, float]:
+    def next_policy(self) -> tuple[Policies, float]:
         return self._perturber.draw(self._scheduled("delta_std"), mirrored=False)[0], self.resample_freq or math.inf
 
-    def _store(self, segment: Segment) -> None:
+    def store(self, segment: Segment) -> None:
         self.replay_buffer.add(segment)
-        self.policy.normalizer.observe(segment.rows[:-1])
+        self.policy.observe(segment.rows[:-1])
         if not self.resample_freq and segment.done and len(self.replay_buffer.policies) % 256 == 0:
             self._check_memory()
 
-    def _collect(self, callback: BaseCallback) -> bool:
-        assert self._collector is not None
-        if self._n_new >= self.train_freq * self.n_envs:
-            self._n_new = 0
-        before = self.num_timesteps
-        going_on = self._collector.collect(callback, math.ceil(self.train_freq - self._n_new / self.n_envs))
-        self._n_new += self.num_timesteps - before
-        if self._n_updates == 0:
+    def _round_is_over(self) -> bool:
+        if isinstance(self.train_freq, tuple):
+            return self._n_new_episodes >= self.train_freq[0]
+        return self._n_new >= self.train_freq * self.n_envs
+
+    def record_step(self, obs: Any, dones: np.ndarray) -> bool:
+        super().record_step(obs, dones)
+        self._n_new, self._n_new_episodes = self._n_new + len(dones), self._n_new_episodes + dones.tolist().count(True)
+        return self._round_is_over()
+
+    def _active_collector(self) -> Collector:
+        if self._round_is_over():
+            self._n_new = self._n_new_episodes = 0
+        return super()._active_collector()
+
+    def _rollout(self, callback: BaseCallback) -> bool:
+        going_on = super()._rollout(callback)
+        if self._n_updates == 0 and self.replay_buffer.size():
             self._perturber.calibrate(self._sample_rows(32))
         return going_on
 
-    def _has_enough(self) -> bool:
-        is_filled = self.replay_buffer.size() >= min(self.learning_starts, self.replay_buffer.capacity)
-        return is_filled and self._n_new >= self.train_freq * self.n_envs
+    def update_is_due(self) -> bool:
+        is_filled = self.replay_buffer.size() >= max(min(self.learning_starts, self.replay_buffer.capacity), 1)
+        # With many environments, the budget can end before the first round does.
+        is_last_chance = self._n_updates == 0 and self.num_timesteps >= self._total_timesteps
+        return is_filled and (self._round_is_over() or is_last_chance)
 
     # Training.
 
@@ -214,19 +238,32 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         """Alternate steps of the critic and of the policy."""
         n_steps = self.gradient_steps if gradient_steps is None else gradient_steps
         if n_steps is None or n_steps < 0:
-            n_steps = math.ceil(self.train_freq * self.n_envs / (_TRANSITIONS_PER_STEP if n_steps is None else 1))
-        update_learning_rate(self.critic_optimizer, self._scheduled("critic_learning_rate"))
+            n_steps = math.ceil(self._n_new / (self.defaults["transitions_per_step"] if n_steps is None else 1))
+        self._take_steps(n_steps, moves_policy=True)
+        self._perturber.calibrate(self._sample_rows(32))
+
+    def _follow_gamma(self) -> None:
+        if self._n_critic_steps and self.gamma != self._critic_gamma:
+            decay = self.tau * (1 - self.gamma**self.n_steps) / self.target_update_interval
+            # With little or no discount the old values never decay, and the critic trains for as long as it had.
+            n_steps = _FORGETTING / max(decay, _FORGETTING / self._n_critic_steps)
+            self._n_steps_owed = max(math.ceil(n_steps), _FEWEST_REFITTING_STEPS)
+        self._critic_gamma = self.gamma
+
+    def _take_steps(self, n_steps: int, moves_policy: bool, progress_remaining: float | None = None) -> None:
+        self._follow_gamma()
+        self._n_steps_owed = max(self._n_steps_owed - n_steps, 0)
+        update_learning_rate(self.critic_optimizer, self._scheduled("critic_learning_rate", progress_remaining))
         if self._n_critic_steps == 0:
             self._prepare_critic()
         while n_steps > 0:
             # The target network stands still for a while, so these steps' batches and targets are made together.
             until_update = self.target_update_interval - self._n_critic_steps % self.target_update_interval
             n_batches = min(n_steps, until_update, 32)
-            self._train_on_fixed_targets(n_batches)
+            self._train_on_fixed_targets(n_batches, moves_policy)
             if n_batches == until_update:
                 polyak_update(self.critic.head.parameters(), self.critic_target.parameters(), self.tau)
             n_steps -= n_batches
-        self._perturber.calibrate(self._sample_rows(32))
 
     def _prepare_critic(self) -> None:
         if isinstance(self.critic.encoding, ProbingEncoding):
@@ -239,7 +276,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         for head in self.critic.head, self.critic_target:
             head.rescale(targets.reshape(-1, 1), _RESCALING_RATE)
 
-    def _train_on_fixed_targets(self, n_batches: int) -> None:
+    def _train_on_fixed_targets(self, n_batches: int, moves_policy: bool) -> None:
         head = self.critic.head
         shape = n_batches, self._labels.n_groups, math.ceil(self.batch_size / self._labels.n_groups)
         batch = Transitions(*(field.unflatten(0, shape) for field in self._sample(math.prod(shape))))
@@ -258,7 +295,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             errors.backward(errors.detach() * weights)
             self.critic_optimizer.step()
             self._n_critic_steps += 1
-            if self._n_critic_steps % self.policy_delay == 0:
+            if moves_policy and self._n_critic_steps % self.policy_delay == 0:
                 if self.actor_batch_size:
                     own = self._sample(min(self.actor_batch_size, self.replay_buffer.size()))
                 else:
@@ -295,6 +332,11 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     def _require_critic(self) -> None:
         if not self._n_critic_steps or not self.replay_buffer.size():
             raise ValueError("The critic has not been trained: call `learn` or `learn_offline` first")
+        self._follow_gamma()
+        if self._n_steps_owed:
+            self._whole_or_undone(
+                lambda: self._take_steps(self._n_steps_owed, moves_policy=False, progress_remaining=1.0)
+            )
 
     @th.no_grad()
     def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, None]:
@@ -344,12 +386,12 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             if (needed := buffer.size() + len(arrays["rewards"])) > buffer.capacity:
                 raise ValueError(f"The data does not fit in the buffer: raise `buffer_size` to {needed}")
             buffer.extend(arrays)
-            self.policy.normalizer.observe(arrays["rows"])
+            self.policy.observe(arrays["rows"])
         if not buffer.size():
             raise ValueError("There is no data to learn from")
         self._perturber.calibrate(self._sample_rows(64))
-        with self._guarded(progress_remaining=1.0):
-            self.train(n_steps or math.ceil(buffer.size() / _TRANSITIONS_PER_STEP))
+        n_steps = n_steps or math.ceil(buffer.size() / self.defaults["transitions_per_step"])
+        self._update(lambda: self.train(n_steps), progress_remaining=1.0)
         return self
 
     # Checkpoints.
@@ -371,7 +413,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         self.replay_buffer.reset()
         self.replay_buffer.extend(arrays)
         if arrays and not self.policy.normalizer.count:
-            self.policy.normalizer.observe(arrays["rows"])
+            self.policy.observe(arrays["rows"])
 
     def _export_buffer(self) -> dict[str, np.ndarray]:
         return self.replay_buffer.export()

@@ -73,21 +73,25 @@ def candidates_of(policies: Any, owner: ThetaPolicy) -> list[Candidates]:
     """From thetas of the owner's architecture, or from a model, a policy or a list of these."""
     if hasattr(policies, "predict"):
         policies = [policies]
-    if isinstance(policies, Sequence) and any(hasattr(policy, "predict") for policy in policies):
-        return [_wrap(policy, owner) for policy in policies]
+    if isinstance(policies, Sequence) and any(hasattr(own, "predict") or _is_batch(own) for own in policies):
+        return [candidate for policy in policies for candidate in _wrap(policy, owner)]
     if isinstance(policies, Sequence):
         policies = [to_numpy(theta) if isinstance(theta, th.Tensor) else theta for theta in policies]
     thetas = th.as_tensor(as_thetas("policies", policies, owner.network.size), device=owner.device)
     return [ThetaCandidates(owner, piece) for piece in thetas.split(1024)]
 
 
-def _wrap(policy: Any, owner: ThetaPolicy) -> Candidates:
+def _is_batch(thetas: Any) -> bool:
+    return getattr(thetas, "ndim", 0) == 2
+
+
+def _wrap(policy: Any, owner: ThetaPolicy) -> list[Candidates]:
     if not hasattr(policy, "predict"):
-        return candidates_of(policy, owner)[0]
+        return candidates_of(policy, owner)
     for name in "observation_space", "action_space":
         if getattr(policy, name, getattr(owner, name)) != getattr(owner, name):
             raise ValueError(f"A policy's {name} is {getattr(policy, name)}, and the critic's {getattr(owner, name)}")
     inner = getattr(policy, "policy", policy)
     if isinstance(inner, ThetaPolicy) and inner.acts_like(owner):
-        return ThetaCandidates(inner)
-    return ForeignCandidate(policy, owner)
+        return [ThetaCandidates(inner)]
+    return [ForeignCandidate(policy, owner)]

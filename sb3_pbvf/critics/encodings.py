@@ -1,10 +1,14 @@
 """How a critic sees a policy."""
 
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
 import numpy as np
 import torch as th
 from torch import nn
 
 from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
 
 
@@ -21,6 +25,9 @@ class FlatEncoding(nn.Module):
         if policies.mean.data_ptr() == mean.data_ptr():
             return policies.theta
         return self.network.rebase(policies, mean, scale)
+
+    def of_stored(self, keys: Sequence[Hashable], stored: Mapping[Any, Policies]) -> th.Tensor:
+        return self(Policies.join([stored[key] for key in keys]).to(self.current().theta.device))
 
 
 class ProbingEncoding(nn.Module):
@@ -40,10 +47,28 @@ class ProbingEncoding(nn.Module):
         self.size = n_probes * policy.head.behaviour_size
         self.register_buffer("probes", th.from_numpy(np.zeros((n_probes, layout.size), layout.dtype)))
         self.register_buffer("chosen", th.tensor(False))
+        self.cache: dict[Hashable, np.ndarray] = {}
+        self.most_stored = 0
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.cache = {}
+        super()._load_from_state_dict(*args, **kwargs)
+
+    @th.no_grad()
+    def of_stored(self, keys: Sequence[Hashable], stored: Mapping[Any, Policies]) -> th.Tensor:
+        """The encodings of these stored policies, each of which is run on the probing states only once."""
+        if new := [key for key in keys if key not in self.cache]:
+            encodings = self(Policies.join([stored[key] for key in new]).to(self.probes.device))
+            self.cache.update(zip(new, to_numpy(encodings), strict=True))
+            self.most_stored = max(self.most_stored, len(stored))
+            if len(self.cache) > 2 * self.most_stored:
+                self.cache = {key: encoding for key, encoding in self.cache.items() if key in stored}
+        return th.as_tensor(np.array([self.cache[key] for key in keys]), device=self.probes.device)
 
     def choose(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         """Take the probing states from ``rows``."""
         picks = rng.choice(len(rows), len(self.probes), replace=len(rows) < len(self.probes))
+        self.cache = {}
         self.probes.copy_(th.from_numpy(rows[picks]))
         self.chosen.fill_(True)
 

@@ -50,9 +50,10 @@ class ValueNetwork(nn.Module):
     ) -> None:
         super().__init__()
         check_widths("the critic's net_arch", net_arch)
-        if not net_arch:
-            raise ValueError("The critic's `net_arch` needs at least one layer")
         check_activation(activation_fn)
+        if not net_arch:
+            # A linear critic, as in SB3. Its two paths still need a layer to meet in.
+            net_arch, activation_fn, layer_norm = [n_outputs + n_forecasts], nn.Identity, False
         check_flag("layer_norm", layer_norm)
         check_flag("normalize_targets", normalize_targets)
         check_flag("soap", soap)

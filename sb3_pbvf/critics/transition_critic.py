@@ -29,7 +29,7 @@ class TransitionCritic(nn.Module):
         self, policy: ThetaPolicy, encoding: Encoding, action_size: int, forecast_coef: float, **network_kwargs: Any
     ) -> None:
         super().__init__()
-        self.encoding, self.current = encoding, policy.current
+        self.encoding, self.standardise = encoding, policy.normalizer.forward
         check_number("forecast_coef", forecast_coef)
         self.forecast_coef, self.n_forecasts = forecast_coef, len(policy.layout.tracked) if forecast_coef else 0
         local_size = policy.layout.size + action_size
@@ -39,8 +39,7 @@ class TransitionCritic(nn.Module):
         self.register_buffer("weights", th.tensor(np.repeat(weights, policy.layout.widths)), persistent=False)
 
     def inputs(self, rows: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        _, mean, scale = self.current()
-        return th.cat([((rows - mean) * (scale * self.weights)).float(), actions], -1)
+        return th.cat([(self.standardise(rows) * self.weights).float(), actions], -1)
 
     def with_forecasts(self, targets: th.Tensor, changes: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """

@@ -28,6 +28,9 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
     The other arguments are those of ``TemporalDifferenceAlgorithm``, and SB3's.
     """
 
+    defaults = TemporalDifferenceAlgorithm.defaults | {
+        "policy_kwargs": {"activation_fn": th.nn.ReLU, "stochastic": True}
+    }
     theta_gradient: bool
     reparameterize: bool
     max_ratio: float | None
@@ -51,7 +54,7 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         learning_starts: int = 500,
         batch_size: int = 192,
         actor_batch_size: int | None = None,
-        train_freq: int = 50,
+        train_freq: int | tuple[int, str] = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
         gamma: float = 0.99,
@@ -69,9 +72,6 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         _init_setup_model: bool = True,
     ) -> None:
         super().__init__(locals())
-
-    def _default_policy_kwargs(self) -> dict[str, Any]:
-        return {**super()._default_policy_kwargs(), "stochastic": True}
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -1,8 +1,14 @@
-"""The rollout path: one theta per sub-environment, in NumPy."""
+"""The rollout path: one theta per sub-environment, in NumPy, where each call costs about 3% of a CartPole step."""
+
+from operator import le
+from typing import Any
 
 import numpy as np
 
-from sb3_pbvf.policies.network import Network, Policies, Views, rebase_layer
+from sb3_pbvf.policies.network import Network, Policies, Views
+
+# Up to this many values, Python compares them with their bounds faster than NumPy does.
+_FEW_VALUES = 48
 
 
 class Actor:
@@ -13,31 +19,47 @@ class Actor:
         self.stochastic, self.mode = self.head.stochastic, self.head.mode
         self.theta = np.zeros((n_envs, network.size), np.float32)
         self.mean, self.scale = np.zeros((2, n_envs, 1, network.layout.size))
-        self.views = network.views(self.theta)
-        # A dense first layer can read raw rows, which saves three of a step's dozen NumPy calls.
-        self.reads_raw = network.extractor is None
-        self.first = self.views.layers[0]
-        self.raw_first = np.zeros(self.first[0].shape), np.zeros(self.first[1].shape)
-        if self.reads_raw:
-            self.views.layers[0] = self.raw_first
-        # With one environment, a plain matrix product takes less than half the time of a batched one.
-        self.is_batched = n_envs > 1 or not self.reads_raw
-        if not self.is_batched:
-            self.views = Views(None, [(weight[0], bias[0]) for weight, bias in self.views.layers], self.views.free[0])
+        # With the statistics folded into it, a dense first layer reads raw observations from `low` to `high`.
+        self.reads_raw, (n_inputs, width) = network.extractor is None, network.shapes[0]
+        self.raw_layer = np.zeros((n_envs, n_inputs * self.reads_raw, width)), np.zeros((n_envs, 1, width))
+        self.low, self.high = np.zeros((2, n_envs, network.layout.size))
+        self.is_small = n_envs == 1 and self.reads_raw and n_inputs <= _FEW_VALUES
         self.to_env = self.head.sender(exact=not action_std)
+        self._cut_views()
+
+    def _cut_views(self) -> None:
+        self.views = self.network.views(self.theta)
+        self.raw_views = self.views._replace(layers=[self.raw_layer, *self.views.layers[1:]])
+        if self.is_small:
+            # A plain matrix product takes less than half the time of a batched one.
+            layers = [(weight[0], bias[0]) for weight, bias in self.raw_views.layers]
+            self.raw_views = Views(None, layers, self.views.free[0])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A copy of a view is no view of the copy.
+        vars(self).update(state)
+        self._cut_views()
 
     def assign(self, index: int, policy: Policies) -> None:
         self.theta[index], self.mean[index], self.scale[index] = policy
         if self.reads_raw:
-            weights, biases = self.raw_first
-            weights[index], biases[index] = rebase_layer(self.first[0][index], self.first[1][index], policy, 0.0, 1.0)
+            (weights, biases), (raw_weights, raw_biases) = self.views.layers[0], self.raw_layer
+            raw_weights[index] = weights[index] * policy.scale.T
+            raw_biases[index] = biases[index] - policy.mean @ raw_weights[index]
+            bounds = self.network.normalizer.bounds
+            reach = (np.inf if bounds is None else bounds[1]) / policy.scale
+            self.low[index], self.high[index] = policy.mean - reach, policy.mean + reach
+            if self.is_small:
+                self.low_list, self.high_list = self.low[0].tolist(), self.high[0].tolist()
 
     def act(self, rows: np.ndarray) -> np.ndarray:
         """Actions (environments, action size) in the head's units, for rows (environments, row size)."""
-        if self.is_batched:
-            rows = rows[:, None] if self.reads_raw else ((rows[:, None] - self.mean) * self.scale).astype(np.float32)
-            outputs = self.network.run(self.views, rows)[:, 0]
+        if self.is_small and all(map(le, self.low_list, own := rows.tolist()[0])) and all(map(le, own, self.high_list)):
+            outputs = self.network.run(self.raw_views, rows, np.ndarray.dot)
+        elif self.reads_raw and not self.is_small and not np.count_nonzero((rows < self.low) | (rows > self.high)):
+            outputs = self.network.run(self.raw_views, rows[:, None])[:, 0]
         else:
-            outputs = self.network.run(self.views, rows, np.ndarray.dot)
+            inputs = self.network.normalizer.bound((rows[:, None] - self.mean) * self.scale)
+            outputs = self.network.run(self.views, inputs.astype(np.float32))[:, 0]
         actions = self.head.sample(outputs, self.rng) if self.stochastic else self.mode(outputs)
         return actions + self.rng.normal(0, self.action_std, actions.shape) if self.action_std else actions

@@ -24,26 +24,34 @@ def _diagonal_gaussian(mean: th.Tensor, std: th.Tensor) -> distributions.Distrib
     return distributions.Independent(distributions.Normal(mean, std, validate_args=False), 1, False)
 
 
+def _stretch(low: np.ndarray, high: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    return np.fmax(actions * high, low)
+
+
 class BoxHead(ActionHead):
-    """A deterministic action: ``tanh`` of the outputs stretched over the bounds, or the outputs clipped to them."""
+    """
+    A deterministic action: ``tanh`` of the outputs stretched over the bounds, or the outputs clipped to them.
+
+    The actions of an integer Box are rounded, and each value gets an equal share of the range.
+    """
 
     stochastic = False
     action_dtype = np.float32
 
     def __init__(self, space: spaces.Box, squash: bool) -> None:
         super().__init__()
-        if not np.issubdtype(space.dtype, np.floating):
-            raise ValueError(f"Unsupported action space {space}: use MultiDiscrete for integer actions")
+        self.rounds = not np.issubdtype(space.dtype, np.floating)
         self.saturates = squash
         self.squash, self.batch_shape, self.dtype = squash, (-1, *space.shape), space.dtype
         # Shaped as one environment's action in a rollout: NumPy is fastest when it need not broadcast.
-        self.low, self.high = space.low.reshape(1, -1), space.high.reshape(1, -1)
+        self.real_dtype = np.dtype(np.float64) if self.rounds else space.dtype
+        self.low, self.high = (bound.reshape(1, -1).astype(self.real_dtype) for bound in (space.low, space.high))
         self.action_size = self.feature_size = self.low.size
         self.behaviour_size = self.action_size * (2 if self.stochastic else 1)
         self.initial_bias = np.zeros(self.action_size)
         ones = np.ones_like(self.low)
         self.centre = self.low / 2 + self.high / 2 if squash else 0 * ones
-        self.radius = self.high / 2 - self.low / 2 if squash else ones
+        self.radius = self.high / 2 - self.low / 2 + 0.5 * self.rounds if squash else ones
         self.rescales = bool(self.centre.any() or (self.radius != 1).any())
         low, high = (-ones, ones) if squash else (self.low, self.high)
         self.own_bounds = low.ravel().astype(np.float32), high.ravel().astype(np.float32)
@@ -56,19 +64,19 @@ class BoxHead(ActionHead):
     mode = _mean
 
     def to_env(self, actions: Array) -> Array:
-        if actions.dtype is not self.dtype:
-            actions = cast(actions, self.dtype)
+        if actions.dtype is not self.real_dtype:
+            actions = cast(actions, self.real_dtype)
         if self.rescales:
             actions = actions * like(self.radius, actions) + like(self.centre, actions)
-        return clip(actions, self.low, self.high).reshape(self.batch_shape)
+        actions = clip(actions, self.low, self.high).reshape(self.batch_shape)
+        return cast(actions.round(), self.dtype) if self.rounds else actions
 
     def sender(self, exact: bool) -> Callable[[np.ndarray], np.ndarray]:
         is_simple = self.dtype == np.float32 and len(self.batch_shape) == 2 and np.array_equal(-self.low, self.high)
         if not (is_simple and exact and self.squash and not self.stochastic):
             return self.to_env
         # Stretched over symmetric bounds, a tanh is already within them, unless it is NaN.
-        low, high = self.low, self.high
-        return (lambda actions: np.fmax(actions * high, low)) if self.rescales else partial(np.fmax, low)
+        return partial(_stretch, self.low, self.high) if self.rescales else partial(np.fmax, self.low)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         offsets = actions.reshape(-1, self.action_size) - self.centre

@@ -123,6 +123,10 @@ class SoftmaxHead(ActionHead):
         # Always a new array, since the environment or a callback may keep it.
         return cast((actions + like(self.start, actions)).reshape(self.batch_shape), self.dtype)
 
+    def sender(self, exact: bool) -> Callable[[np.ndarray], np.ndarray]:
+        is_index = self.batch_shape == (-1,) and self.dtype == np.int64 and not self.start.any()
+        return np.ndarray.flatten if is_index else self.to_env
+
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(-1, self.action_size).astype(np.int64) - self.start
 

@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch import nn
 
 from sb3_pbvf.policies.arrays import Array, cast, namespace, to_numpy
 from sb3_pbvf.policies.heads import ActionHead
+from sb3_pbvf.policies.normalizer import Normalizer
 from sb3_pbvf.policies.observations import ObservationLayout
 
-_NUMPY_ACTIVATIONS: dict[type, Callable] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, 0)}
+_NUMPY_ACTIVATIONS: dict[type, Callable] = {nn.Tanh: np.tanh, nn.ReLU: partial(np.maximum, np.zeros((), np.float32))}
 # Activations held at once while many policies are probed.
 _CHUNK_VALUES = 2_000_000
 
@@ -67,12 +69,13 @@ class Network:
     def __init__(
         self,
         layout: ObservationLayout,
+        normalizer: Normalizer,
         head: ActionHead,
         net_arch: Sequence[int],
         activation_fn: type[nn.Module],
         extractor: nn.Module | None,
     ) -> None:
-        self.layout, self.head, self.extractor = layout, head, extractor
+        self.layout, self.normalizer, self.head, self.extractor = layout, normalizer, head, extractor
         self.activation = activation_fn()
         if list(self.activation.parameters()):
             raise ValueError(f"`activation_fn` must have no parameters, but {activation_fn.__name__} has")
@@ -127,8 +130,8 @@ class Network:
     def outputs(self, policies: Policies, rows: Array) -> Array:
         """Outputs (policies, states, outputs) on rows (policies or 1, states, row size)."""
         # Centring comes before the drop to single precision, which a large offset would not survive.
-        inputs = cast((rows - policies.mean[:, None]) * policies.scale[:, None], np.float32)
-        return self.run(self.views(policies.theta), inputs)
+        inputs = self.normalizer.bound((rows - policies.mean[:, None]) * policies.scale[:, None])
+        return self.run(self.views(policies.theta), cast(inputs, np.float32))
 
     def behaviour(self, policies: Policies, rows: th.Tensor) -> th.Tensor:
         """What the policies do on rows (states, row size): (policies, states, features)."""
@@ -165,7 +168,7 @@ class Network:
     def _extract(self, weights: Array, x: Array) -> Array:
         assert self.extractor is not None
         if isinstance(x, np.ndarray):
-            device = next(self.extractor.parameters(), th.empty(0)).device
+            device = next(chain(self.extractor.parameters(), self.extractor.buffers()), th.empty(0)).device
             with th.no_grad():
                 return to_numpy(self._extract(th.as_tensor(weights, device=device), th.as_tensor(x, device=device)))
         # A loop, because vmap refuses some modules and makes convolutions slower on a CPU.
@@ -184,11 +187,9 @@ class Network:
         """
         if self.extractor:
             return policies.theta
-        layer = rebase_layer(*self.views(policies.theta).layers[0], policies, mean, scale)
-        return th.cat([*(part.float().flatten(1) for part in layer), policies.theta[:, self.slices[3].start :]], 1)
-
-
-def rebase_layer(weight: Array, bias: Array, policies: Policies, mean: Any, scale: Any) -> tuple[Array, Array]:
-    """The policies' first layers for inputs under other statistics, in double precision."""
-    weight = weight * (policies.scale / scale)[..., None]
-    return weight, bias + ((mean - policies.mean) * scale)[:, None] @ weight
+        weight, bias = self.views(policies.theta).layers[0]
+        weight = weight * (policies.scale / scale)[..., None]
+        bias = bias + ((mean - policies.mean) * scale)[:, None] @ weight
+        return th.cat(
+            [weight.float().flatten(1), bias.float().flatten(1), policies.theta[:, self.slices[3].start :]], 1
+        )

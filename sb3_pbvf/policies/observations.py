@@ -37,19 +37,25 @@ class _Part:
         self.shape = (len(self.categories.values),) if self.categories else self.space_shape
         self.width = int(np.prod(self.shape))
         self.n_values = int(np.prod(self.space_shape))
-        self.dtype = space.dtype if isinstance(space, spaces.Box) else np.dtype(np.uint8)
         self.is_image = is_image_space(space, normalized_image=not normalize_images)
         # Standardising a pixel or an indicator would blow up the ones that are rarely lit.
         self.adaptive = isinstance(space, spaces.Box) and not self.is_image
+        self.dtype: Any = space.dtype if isinstance(space, spaces.Box) else np.dtype(np.uint8)
+        # VecNormalize gives fractions, and still declares the integer space.
+        self.dtype = np.result_type(self.dtype, np.float32) if self.adaptive else self.dtype
         self.scale = 1 / 255 if self.is_image and normalize_images else 1.0
 
     def flatten(self, obs: Array) -> Array:
         obs = obs.reshape(-1, self.n_values)
-        return self.categories(obs) if self.categories else obs
+        if self.categories:
+            return self.categories(obs)
+        return cast(obs, self.dtype) if obs.dtype is th.bool else obs
 
     def unflatten(self, rows: np.ndarray) -> np.ndarray:
         values = self.categories.values[rows.nonzero()[1]] if self.categories else rows
-        return values.reshape(len(rows), *self.space_shape).astype(self.space_dtype)
+        values = values.reshape(len(rows), *self.space_shape)
+        declared = values.astype(self.space_dtype)
+        return declared if declared.dtype.kind == "f" or np.array_equal(declared, values) else values
 
 
 class ObservationLayout:

@@ -1,6 +1,7 @@
 """The SB3 policy classes. Each holds all its weights in one flat parameter, ``theta``."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -18,12 +19,15 @@ from sb3_pbvf.checks import (
     check_activation,
     check_choice,
     check_count,
+    check_finite,
     check_flag,
+    check_keys,
     check_memory,
     check_number,
     check_widths,
 )
 from sb3_pbvf.files import replacing
+from sb3_pbvf.interrupts import complete
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.box_heads import BoxHead, CorrelatedHead, GaussianHead, MixtureHead
 from sb3_pbvf.policies.heads import ActionHead, SoftmaxHead
@@ -39,7 +43,7 @@ class ThetaPolicy(BasePolicy):
     """
     A policy that is a flat vector and a set of observation statistics.
 
-    :param net_arch: Widths of the hidden layers.
+    :param net_arch: Widths of the hidden layers, as a list or as the ``"pi"`` entry of SB3's dict.
     :param activation_fn: Their activation.
     :param init_gain: Multiplies the hidden layers' initial weights. Larger ones make their units less linear.
     :param stochastic: Whether actions are drawn from a distribution. Naming a ``distribution`` implies it.
@@ -62,7 +66,7 @@ class ThetaPolicy(BasePolicy):
         observation_space: spaces.Space,
         action_space: spaces.Space,
         lr_schedule: Schedule = BasePolicy._dummy_schedule,
-        net_arch: Sequence[int] | None = None,
+        net_arch: Sequence[int] | dict[str, Sequence[int]] | None = None,
         activation_fn: type[nn.Module] = nn.Tanh,
         init_gain: float = 1.0,
         stochastic: bool = False,
@@ -79,6 +83,9 @@ class ThetaPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
     ) -> None:
         net_arch = self.default_net_arch if net_arch is None else net_arch
+        if isinstance(net_arch, dict):
+            check_keys("net_arch", net_arch, ("pi", "vf", "qf"))
+            net_arch = net_arch.get("pi", [])
         # Taken from locals(), so that no argument can be forgotten in a saved policy.
         arguments = {k: v for k, v in locals().items() if k not in ("self", "lr_schedule", "__class__")}
         check_widths("net_arch", net_arch)
@@ -98,7 +105,12 @@ class ThetaPolicy(BasePolicy):
             optimizer_kwargs=optimizer_kwargs,
             squash_output=squash_output and isinstance(action_space, spaces.Box),
         )
-        self._arguments = arguments
+        self.net_arch, self.activation_fn = list(net_arch), activation_fn
+        self.arguments = arguments | {
+            "net_arch": self.net_arch,
+            "features_extractor_class": extractor_class,
+            "features_extractor_kwargs": self.features_extractor_kwargs,
+        }
         self.layout = ObservationLayout(observation_space, normalize_images)
         self.normalizer = Normalizer(self.layout, normalize_observations)
         self.head = self._make_head(stochastic, distribution, log_std_init, n_components, inverse_temperature)
@@ -117,7 +129,7 @@ class ThetaPolicy(BasePolicy):
             if isinstance(module, NatureCNN):
                 # As SB3's PPO does. Under torch's own initialisation its features barely depend on the image.
                 module.apply(partial(self.init_weights, gain=2**0.5))
-        self.network = Network(self.layout, self.head, net_arch, activation_fn, extractor)
+        self.network = Network(self.layout, self.normalizer, self.head, net_arch, activation_fn, extractor)
         check_memory(f"Training {self.network.size:,} parameters", 32 * self.network.size, "Narrow `net_arch`.")
         rng = np.random.default_rng(int(th.randint(2**62, ())))
         self.theta = nn.Parameter(th.from_numpy(self.network.initial_theta(rng, init_gain)))
@@ -149,7 +161,17 @@ class ThetaPolicy(BasePolicy):
         return BoxHead(space, squash)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return dict(self._arguments)
+        return dict(self.arguments)
+
+    @classmethod
+    def default_kwargs(cls) -> dict[str, Any]:
+        """What each key of ``policy_kwargs`` is if it is left out."""
+        parameters = list(inspect.signature(ThetaPolicy).parameters.values())[3:]
+        return {parameter.name: parameter.default for parameter in parameters} | {
+            "net_arch": list(cls.default_net_arch),
+            "features_extractor_class": cls.default_extractor,
+            "features_extractor_kwargs": cls.default_extractor_kwargs,
+        }
 
     def train(self, mode: bool = True) -> "ThetaPolicy":
         # Dropout or batch statistics would make a policy depend on more than its theta.
@@ -159,11 +181,49 @@ class ThetaPolicy(BasePolicy):
         return iter([self.theta])
 
     def load_from_vector(self, vector: Any) -> None:
+        """Set theta. It keeps the behaviour that it has now, however the observation statistics change."""
         if np.shape(vector) != self.theta.shape:
             raise ValueError(
                 f"This policy has {len(self.theta)} parameters, but the vector's shape is {np.shape(vector)}"
             )
-        self.theta.data.copy_(th.as_tensor(vector))
+        vector = th.as_tensor(vector).detach()
+        check_finite("the vector", to_numpy(vector))
+        self.theta.data.copy_(vector)
+        self.anchor()
+
+    def anchor(self) -> None:
+        """Have the present weights keep their behaviour as the observation statistics change."""
+        # A last layer without weights, as every policy starts with, acts alike under any statistics.
+        if self.network.views(self.theta.data[None]).layers[-1][0].any():
+            self.normalizer.anchor()
+            if self.network.extractor is not None:
+                # An extractor need not start with a dense layer, in which a change could be made up for.
+                self.normalizer.freeze()
+
+    def observe(self, rows: np.ndarray) -> None:
+        """Add flat observations to the statistics. Weights that a user set are re-expressed, and act as before."""
+        normalizer = self.normalizer
+        if not normalizer.active:
+            return
+        if not normalizer.count:
+            # Nothing trains before the first statistics, so any weights are the user's, however they were written.
+            self.anchor()
+        if not normalizer.anchored or normalizer.frozen:
+            return normalizer.observe(rows)
+        statistics = normalizer.statistics_with(rows)
+        mean, scale = (th.as_tensor(statistics[name][None], device=self.device) for name in ("mean", "scale"))
+        theta = self.network.rebase(self.current(self.theta.data[None]), mean, scale)[0]
+
+        def write() -> None:
+            normalizer.adopt(statistics)
+            self.theta.data.copy_(theta)
+
+        complete(write)
+
+    def prime(self, rows: np.ndarray) -> None:
+        """Centre on the first observation, so that even the first policies read a large offset as a small number."""
+        if not self.normalizer.count:
+            self.observe(rows[:1])
 
     def save(self, path: str) -> None:
         with replacing(path) as file:

@@ -15,7 +15,7 @@ from sb3_pbvf.critics.neural import ValueNetwork
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import Policies
-from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, policies_of, returns_of, states_of
+from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, returns_of, states_of
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -48,7 +48,7 @@ class EpisodeCritic(nn.Module, ABC):
 
     @th.no_grad()
     def encode(self, episodes: list[Episode]) -> th.Tensor:
-        return self.encoding(policies_of(episodes, self.device))
+        return self.encoding.of_stored(episodes, {episode: episode.policy for episode in episodes})
 
     def gradient(self, policies: Policies) -> th.Tensor:
         """∇θ V(θ), by the chain rule through the encoding."""
@@ -81,29 +81,24 @@ class GaussianProcessCritic(EpisodeCritic):
         self.length_scale, self.noise, self.favour_best = length_scale, noise, favour_best
         self.current, self.tracked = policy.current, policy.layout.tracked[: None if read_starts else 0]
         self.process: AveragedProcess | None = None
-        self.probed: dict[Episode, th.Tensor] = {}
         self.probes_expire = 0
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        # The process was fitted under the probing states that are being replaced.
+        self.process = None
+        super()._load_from_state_dict(*args, **kwargs)
 
     @property
     def fitted(self) -> bool:
         return self.process is not None
 
-    def encode(self, episodes: list[Episode]) -> th.Tensor:
-        if not isinstance(self.encoding, ProbingEncoding):
-            return super().encode(episodes)
-        # Each policy is run on the probing states once.
-        if new := [episode for episode in episodes if episode not in self.probed]:
-            self.probed.update(zip(new, super().encode(new), strict=True))
-        return th.stack([self.probed[episode] for episode in episodes])
-
     def fit(self, memory: EpisodeMemory) -> None:
         episodes, n_seen = memory.recent(), memory.n_seen
-        if isinstance(self.encoding, ProbingEncoding) and n_seen >= self.probes_expire:
+        if isinstance(self.encoding, ProbingEncoding) and (n_seen >= self.probes_expire or not self.fitted):
             # The probing states follow the states that the policy has come to visit.
             self.encoding.choose(states_of(episodes[-64:]), self.rng)
-            self.probed, self.probes_expire = {}, n_seen + min(n_seen // 2, memory.window // 2)
+            self.probes_expire = n_seen + min(n_seen // 2, memory.window // 2)
         points = self.encode(episodes)
-        self.probed = {episode: self.probed[episode] for episode in episodes} if self.probed else {}
         returns = returns_of(episodes, self.alive_bonus_offset)
         # Equal returns score exactly zero, because a step of set length would follow even a rounding error.
         scores = ranks(returns[:, 0])

@@ -1,7 +1,7 @@
 """What PSSVF keeps of its episodes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,21 @@ import torch as th
 
 from sb3_pbvf.checks import check_arrays, check_keys
 from sb3_pbvf.critics.candidates import as_thetas
+from sb3_pbvf.interrupts import complete
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import Policies
 
 STATES_PER_EPISODE = 8
 # The saved arrays' names for an episode's numbers.
 _SCALARS = {"returns": "total", "durations": "duration", "lengths": "length"}
+# An episode's rewards are kept as sums over spans of time that start here: single steps at first, and then spans of
+# an eighth of their start. Another discount then misjudges a reward by under 3% of its size, and steady ones never.
+_SPAN_STARTS = np.unique(np.geomspace(1, 1e6, 120).astype(int)) - 1
+
+
+def _duration(n_steps: Any, gamma: float) -> Any:
+    """The return that a reward of one per step gives."""
+    return n_steps if gamma == 1 else (1 - gamma**n_steps) / (1 - gamma)
 
 
 @dataclass(eq=False)
@@ -27,16 +36,29 @@ class Episode:
     #: The return that a reward of one per step would give.
     duration: float = 0.0
     length: int = 0
+    #: Undiscounted, per span of time. NaN if they are not known.
+    rewards: np.ndarray = field(default_factory=lambda: np.zeros(len(_SPAN_STARTS), np.float32))
 
     def extend(self, rows: np.ndarray, rewards: np.ndarray, gamma: float, rng: np.random.Generator) -> None:
-        discounts = gamma ** np.arange(self.length, self.length + len(rewards))
+        times = np.arange(self.length, self.length + len(rewards))
+        discounts = gamma**times
+        self.rewards += np.bincount(_SPAN_STARTS.searchsorted(times, "right") - 1, rewards, len(_SPAN_STARTS))
         self.total += float(rewards @ discounts)
         self.duration += float(discounts.sum())
         self.length += len(rewards)
         picks = (rng.random(STATES_PER_EPISODE) * self.length).astype(int)
         picks[0] = 0 if self.length == len(rewards) else self.length
         new = picks < len(rewards)
-        self.states[new] = rows[picks[new]]
+        self.states[new] = rows[picks[new] * (len(rows) - 1) // len(rewards)]
+
+    def discounted(self, gamma: float) -> "Episode | None":
+        """This episode under another discount; None if its rewards are not known."""
+        if np.isnan(self.rewards[0]):
+            return None
+        edges = np.append(_SPAN_STARTS[self.length > _SPAN_STARTS], self.length)
+        discounts = np.diff(_duration(edges, gamma)) / np.diff(edges)
+        total = float(self.rewards[: len(discounts)] @ discounts)
+        return replace(self, total=total, duration=float(_duration(self.length, gamma)))
 
     @classmethod
     def of(cls, policy: Policies, like: np.ndarray) -> "Episode":
@@ -64,15 +86,27 @@ class EpisodeMemory:
         return self.numbers[-1] + 1 if self.numbers else 0
 
     def add(self, episode: Episode) -> None:
-        self.episodes.append(episode)
-        self.numbers.append(self.n_seen)
-        self._thin()
+        number, n_before = self.n_seen, len(self)
 
-    def _thin(self) -> None:
-        while len(self) > self.capacity:
-            older = np.array(self.numbers[: len(self) - self.window + 1])
+        def append() -> None:
+            self.episodes[n_before:], self.numbers[n_before:] = [episode], [number]
+
+        complete(append)
+        if len(self) > self.capacity:
+            self._replace(list(self.episodes), list(self.numbers))
+
+    def _replace(self, episodes: list[Episode], numbers: list[int]) -> None:
+        while len(episodes) > self.capacity:
+            older = np.array(numbers[: len(episodes) - self.window + 1])
             crowded = 1 + int(np.argmin(older[2:] - older[:-2])) if len(older) > 2 else 0
-            del self.episodes[crowded], self.numbers[crowded]
+            del episodes[crowded], numbers[crowded]
+        # In one call, which no interrupt can split.
+        vars(self).update(episodes=episodes, numbers=numbers)
+
+    def discount(self, gamma: float) -> None:
+        """Bring the returns to another discount. Episodes whose rewards are not known can no longer be used."""
+        kept = {n: new for n, old in zip(self.numbers, self.episodes, strict=True) if (new := old.discounted(gamma))}
+        self._replace(list(kept.values()), list(kept))
 
     def recent(self) -> list[Episode]:
         return self.episodes[-self.window :]
@@ -81,19 +115,33 @@ class EpisodeMemory:
         if not self.episodes:
             return {}
         arrays = Policies.join([episode.policy for episode in self.episodes])._asdict()
-        for name, field in {"states": "states", **_SCALARS}.items():
-            arrays[name] = np.array([getattr(episode, field) for episode in self.episodes])
+        for name, attribute in {"states": "states", "rewards": "rewards", **_SCALARS}.items():
+            arrays[name] = np.array([getattr(episode, attribute) for episode in self.episodes])
         return {**arrays, "numbers": np.array(self.numbers)}
 
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self.episodes, self.numbers = (episodes_of(arrays), arrays["numbers"].tolist()) if arrays else ([], [])
-        self._thin()
+    def restore(self, arrays: dict[str, np.ndarray], gamma: float) -> None:
+        self._replace(*(episodes_of(arrays, gamma), arrays["numbers"].tolist()) if arrays else ([], []))
 
 
-def episodes_of(arrays: dict[str, np.ndarray]) -> list[Episode]:
-    policies = Policies(*(arrays[field] for field in Policies._fields)).chunks(1)
-    columns = zip(policies, arrays["states"], *(arrays[name].tolist() for name in _SCALARS), strict=True)
-    return [Episode(policy.copy(), states.copy(), *scalars) for policy, states, *scalars in columns]
+def episodes_of(arrays: dict[str, np.ndarray], gamma: float) -> list[Episode]:
+    """From what ``complete_data`` gives, with returns under this discount."""
+    policies = Policies(*(arrays[name] for name in Policies._fields)).chunks(1)
+    columns = zip(
+        policies, arrays["states"], *(arrays[name].tolist() for name in _SCALARS), arrays["rewards"], strict=True
+    )
+    episodes = [
+        Episode(policy.copy(), states.copy(), total, duration, length, rewards.astype(np.float32))
+        for policy, states, total, duration, length, rewards in columns
+    ]
+    # A duration tells which discount the return was made with. A user's own data has none.
+    differs = (arrays["durations"] > 0) & ~np.isclose(arrays["durations"], _duration(arrays["lengths"], gamma))
+    for index in np.flatnonzero(differs & (arrays["lengths"] > 0)):
+        if (episode := episodes[index].discounted(gamma)) is None:
+            raise ValueError(
+                f"The data's returns were not discounted by {gamma}: use the `gamma` that it was made with"
+            )
+        episodes[index] = episode
+    return episodes
 
 
 def policies_of(episodes: Sequence[Episode], device: th.device) -> Policies:
@@ -117,7 +165,7 @@ def complete_data(data: Any, policy: ThetaPolicy) -> dict[str, np.ndarray]:
         data = {"theta": data[0], "returns": data[1]}
     if not isinstance(data, Mapping) or "theta" not in data or "returns" not in data:
         raise ValueError("The data must be (theta, returns), a dict with these keys, or a file that PSSVF saved")
-    check_keys("the data", data, [*Policies._fields, *_SCALARS, "states", "numbers"])
+    check_keys("the data", data, [*Policies._fields, *_SCALARS, "states", "numbers", "rewards"])
     theta, current, layout = as_thetas("theta", data["theta"], policy.network.size), policy.snapshot(), policy.layout
     n, rng = len(theta), np.random.default_rng(0)
     defaults = {
@@ -133,7 +181,10 @@ def complete_data(data: Any, policy: ThetaPolicy) -> dict[str, np.ndarray]:
         arrays["returns"] = arrays["returns"][:, 0]
     shapes = {name: default.shape for name, default in defaults.items()} | {"returns": (n,)}
     shapes["states"] = (n, max((1, *arrays["states"].shape[1:2])), layout.size)
-    check_arrays(arrays, shapes, f"It needs one entry for each of the {n} thetas, from this model's environment.")
+    remedy = f"It needs one entry for each of the {n} thetas, from this model's environment."
+    check_arrays(arrays, shapes, remedy)
+    rewards = arrays.setdefault("rewards", np.full((n, len(_SPAN_STARTS)), np.nan, np.float32))
+    check_arrays({"rewards": np.nan_to_num(rewards)}, {"rewards": (n, len(_SPAN_STARTS))}, remedy)
     picks = np.linspace(0, arrays["states"].shape[1] - 1, STATES_PER_EPISODE).round().astype(int)
     arrays["states"] = arrays["states"][:, picks]
     return arrays | {name: arrays[name].astype(defaults[name].dtype) for name in ("mean", "scale", "states")}

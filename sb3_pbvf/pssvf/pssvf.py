@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
-from sb3_pbvf.checks import check_choice, check_count, check_flag, check_keys, check_memory, check_number
-from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.checks import check_choice, check_count, check_flag, check_memory, check_number
+from sb3_pbvf.common.collector import PARTIAL, Collector, Segment
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
 from sb3_pbvf.common.presets import START_STATE, with_overrides
@@ -36,21 +35,33 @@ from sb3_pbvf.pssvf.episodes import (
     states_of,
 )
 from sb3_pbvf.pssvf.history import HistoryCritic, TrendCritic
-from sb3_pbvf.pssvf.starts import SharedStarts
-from sb3_pbvf.pssvf.workers import EpisodeWorkers, RemoteCollector
+from sb3_pbvf.pssvf.starts import GroupSeeds, SharedStarts
+from sb3_pbvf.pssvf.workers import EpisodeWorkers, WorkerCollector
 
-_NEURAL_DEFAULTS = {
-    "net_arch": [64, 64],
-    "activation_fn": nn.SiLU,
-    "layer_norm": False,
-    "normalize_targets": True,
-    "theta_decay": 0.0,
+_DEFAULTS: dict[str, Any] = {
+    "policy_kwargs": {"init_gain": 2.4},
+    "critic_kwargs": {
+        "flat": {"length_scale": 3.2, "noise": 0.05, "favour_best": True, "read_starts": True},
+        # A smoother process suits the deep policies that probing serves.
+        "probing": {"length_scale": 4.2, "noise": 0.025, "favour_best": True, "read_starts": True},
+        "neural": {
+            "net_arch": [64, 64],
+            "activation_fn": nn.SiLU,
+            "layer_norm": False,
+            "normalize_targets": True,
+            "theta_decay": 0.0,
+        },
+    },
+    "encoding": {"linear": "flat", "deep": "probing", "history": "probing"},
+    "buffer_size": {"count": 1024, "bytes": 32e6},
+    # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
+    "n_episodes": {"steps": 200, "most": 16},
 }
-_PROCESS_DEFAULTS = {"length_scale": 3.2, "noise": 0.05, "favour_best": True, "read_starts": True}
-# A smoother process suits the deep policies that probing serves.
-_PROBING_DEFAULTS = _PROCESS_DEFAULTS | {"length_scale": 4.2, "noise": 0.025}
-# Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
-_STEPS_PER_UPDATE, _MOST_EPISODES_PER_UPDATE = 200, 16
+# Finished episodes per environment that may wait for an older one. That is about three episodes' time: all but the
+# longest are taken in the order of starting, and those cannot hold up learning.
+_PATIENCE = 3
+# Rounds of `gradient_steps` in which the neural critic is fitted to data that it has not trained on.
+_REFITTING_ROUNDS = 200
 _N_STARTS = 8
 
 
@@ -66,7 +77,7 @@ class PSSVF(ParameterBasedAlgorithm):
     :param delta_std: Size of the perturbations. May be a schedule.
     :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter.
     :param mirrored: Run each perturbation with both signs.
-    :param episodes_per_start: Consecutive episodes that begin alike. With 1, the environment's generator is left alone.
+    :param episodes_per_start: Consecutive episodes whose resets get the same seed. With 1, none is seeded.
     :param bias_warmup: Episodes over which the noise and steps of the biases grow to their full size.
     :param normalize_step: Take steps of a set length; otherwise use the policy's optimizer.
     :param n_episodes: Episodes per update. By default a pair, or more if they are short or run in parallel.
@@ -89,6 +100,7 @@ class PSSVF(ParameterBasedAlgorithm):
     """
 
     schedules = ("learning_rate", "delta_std", "critic_learning_rate")
+    defaults = _DEFAULTS
     scale_noise: bool
     mirrored: bool
     episodes_per_start: int
@@ -150,9 +162,6 @@ class PSSVF(ParameterBasedAlgorithm):
             published["critic_kwargs"] = {"net_arch": [64, 64], "activation_fn": nn.ReLU, "normalize_targets": False}
         return cls(policy, env, **with_overrides(published, kwargs))
 
-    def _default_policy_kwargs(self) -> dict[str, Any]:
-        return {"init_gain": 2.4}
-
     def _check_arguments(self) -> None:
         check_choice("critic_type", self.critic_type, ("gp", "neural"))
         check_choice("encoding", self.encoding, (None, "flat", "probing"))
@@ -172,18 +181,21 @@ class PSSVF(ParameterBasedAlgorithm):
         return 4 * self.policy.network.size + layout.size * (16 + STATES_PER_EPISODE * layout.dtype.itemsize)
 
     def _setup_algorithm(self) -> None:
-        capacity = self.buffer_size or max(min(int(32e6 / self._episode_bytes()), 1024), self.window)
+        limits = self.defaults["buffer_size"]
+        fitting = min(int(limits["bytes"] / self._episode_bytes()), limits["count"])
+        capacity = self.buffer_size or max(fitting, self.window)
+        self._critic_gamma = self.gamma if self._critic_gamma is None else self._critic_gamma
         self.memory = EpisodeMemory(capacity, self.window)
         self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
         self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
         self._histories: dict[tuple[type, bool], HistoryCritic] = {}
-        self._remote: RemoteCollector | None = None
-        encoding = self.encoding or ("flat" if self.policy.network.is_linear else "probing")
+        self._remote: WorkerCollector | None = None
+        self._running: dict[int, Episode] = {}
+        self._order: StartOrder[Episode] = StartOrder()
+        encoding = self.encoding or self.defaults["encoding"]["linear" if self.policy.network.is_linear else "deep"]
         shared = make_encoding(encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
-        of_process = _PROCESS_DEFAULTS if encoding == "flat" else _PROBING_DEFAULTS
-        defaults: dict[str, Any] = of_process if self.critic_type == "gp" else _NEURAL_DEFAULTS
-        check_keys("critic_kwargs", self.critic_kwargs or {}, defaults)
-        kwargs = {**defaults, **(self.critic_kwargs or {})}
+        defaults = self.defaults["critic_kwargs"][encoding if self.critic_type == "gp" else "neural"]
+        kwargs = self._critic_kwargs(defaults, self.critic_kwargs)
         self.critic: EpisodeCritic
         if self.critic_type == "gp":
             self.critic = GaussianProcessCritic(*shared, policy=self.policy, **kwargs)
@@ -200,12 +212,14 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def _begin_collecting(self) -> None:
         assert self._collector is not None and self.env is not None
-        self._starts = SharedStarts(self.env, self.episodes_per_start)
+        for episode in self._order.drain():
+            self._add(episode)
         self._drawn: list[Policies] = []
-        self._running: dict[int, Episode] = {}
-        self._order: StartOrder[Episode] = StartOrder(patience=max(self.memory.capacity, 64 * self.n_envs))
-        if self._remote is not None:
-            self._remote.reset()
+        self._running, self._order = {}, StartOrder(patience=_PATIENCE * self.n_envs)
+        if self._remote is None:
+            self._collector.watch.auto_reset = SharedStarts.of(self.env, self.episodes_per_start)
+        else:
+            self._order.next = self._remote.n_finished
         self._warm_biases()
         self._perturber.begin(self._collector.rows[0], self._typical_states() if self.memory else None)
 
@@ -219,22 +233,59 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def set_workers(self, workers: EpisodeWorkers | None) -> None:
         """Have ``learn`` hand whole episodes to ``workers``; None goes back to the model's own environment."""
-        self._remote = None if workers is None else RemoteCollector(self, workers)
+        if workers is None:
+            self._remote = None
+        elif self.env is None:
+            raise ValueError("The model has no environment: pass one to `load`, or call `set_env`")
+        else:
+            self._remote = WorkerCollector(self, self.env, workers, GroupSeeds(self.rng, self.episodes_per_start))
         self._collector = None
 
-    def _collect(self, callback: BaseCallback) -> bool:
-        return super()._collect(callback) if self._remote is None else self._remote.collect(callback)
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As SB3's. Any workers are let go, since they run the previous environment."""
+        super().set_env(env, force_reset)
+        if self._remote is not None:
+            self.set_workers(None)
 
-    def _draw(self) -> tuple[Policies, float]:
+    def _active_collector(self) -> Collector:
+        self._follow_gamma()
+        return self._remote or super()._active_collector()
+
+    def _abandon_episodes(self) -> None:
+        if self._remote is not None:
+            self._remote.abandon()
+        super()._abandon_episodes()
+
+    def _follow_gamma(self) -> None:
+        """Bring the returns, and a critic that has learned them, to a changed discount."""
+        if self.gamma == self._critic_gamma:
+            return
+        self.memory.discount(self.gamma)
+        for episodes in self._running, self._order.held:
+            episodes.update({number: own.discounted(self.gamma) or own for number, own in episodes.items()})
+        self._n_new, self._histories = min(self._n_new, len(self.memory)), {}
+        if isinstance(self.critic, NeuralCritic) and self.critic.fitted:
+            self._whole_or_undone(self._refit)
+        self._critic_gamma = self.gamma
+
+    def _refit(self) -> None:
+        if isinstance(self.critic, NeuralCritic) and self.memory:
+            self.critic.set_learning_rate(self._scheduled("critic_learning_rate", 1.0))
+            for _ in range(_REFITTING_ROUNDS):
+                self.critic.fit(self.memory)
+
+    def next_policy(self) -> tuple[Policies, float]:
         self._drawn = self._drawn or self._perturber.draw(self._scheduled("delta_std"), self.mirrored)
         return self._drawn.pop(), math.inf
 
-    def _store(self, segment: Segment) -> None:
+    def store(self, segment: Segment) -> None:
+        self.policy.observe(segment.rows)
+        if segment.episode == PARTIAL:
+            return
+        assert self._critic_gamma is not None
         episode = self._running.pop(segment.episode, None) or Episode.of(segment.policy, segment.rows)
-        episode.extend(segment.rows, segment.rewards, self.gamma, self.rng)
-        self.policy.normalizer.observe(segment.rows)
+        episode.extend(segment.rows, segment.rewards, self._critic_gamma, self.rng)
         if segment.done:
-            self._starts.prepare(segment.env)
             for released in self._order.finish(segment.episode, episode):
                 self._add(released)
         else:
@@ -245,14 +296,14 @@ class PSSVF(ParameterBasedAlgorithm):
         self._n_new += 1
         self._histories = {}
 
-    def _has_enough(self) -> bool:
+    def update_is_due(self) -> bool:
         if self.n_episodes is not None:
             return self._n_new >= self.n_episodes and len(self.memory) >= 2
-        n_parallel = self._remote.n_slots if self._remote else self.n_envs
+        n_parallel = self._remote.n_parallel if self._remote else self.n_envs
         if self._n_new < max(n_parallel // 2, 2) or (self.mirrored and self._n_new % 2 and self.n_envs == 1):
             return False
         steps = sum(episode.length for episode in self.memory.episodes[-self._n_new :])
-        return steps >= _STEPS_PER_UPDATE or self._n_new >= _MOST_EPISODES_PER_UPDATE
+        return steps >= self.defaults["n_episodes"]["steps"] or self._n_new >= self.defaults["n_episodes"]["most"]
 
     def train(self) -> None:
         """Test the critic on the new episodes, fit it, and climb it."""
@@ -297,13 +348,16 @@ class PSSVF(ParameterBasedAlgorithm):
         self, kind: type[HistoryCritic] = HistoryCritic, exact: bool = False
     ) -> HistoryCritic | NeuralCritic:
         """The critic of all that has been seen, where the Gaussian process of training knows only its window."""
-        if isinstance(self.critic, NeuralCritic) and self.critic.fitted:
+        self._follow_gamma()
+        if isinstance(self.critic, NeuralCritic) and self.critic.fitted and self.memory:
             return self.critic
         if isinstance(self.critic, NeuralCritic) or len(self.memory) < 2:
             raise ValueError("The critic has seen too few episodes: call `learn` or `learn_offline` first")
         exact = exact and isinstance(self.policy.head, SoftmaxHead)
         if (kind, exact) not in self._histories:
-            encoding = make_encoding(self.encoding or "probing", self.policy, 4 * self.n_probes, exact)
+            encoding = make_encoding(
+                self.encoding or self.defaults["encoding"]["history"], self.policy, 4 * self.n_probes, exact
+            )
             self._histories[kind, exact] = kind(encoding, self.memory.episodes, self.device)
         return self._histories[kind, exact]
 
@@ -329,6 +383,7 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def recorded_episodes(self) -> dict[str, np.ndarray]:
         """The kept episodes as arrays with a row each, ``theta`` and ``returns`` among them, for ``learn_offline``."""
+        self._follow_gamma()
         return self.memory.export()
 
     def learn_offline(self, data: Any = None, n_steps: int | None = None) -> "PSSVF":
@@ -340,22 +395,23 @@ class PSSVF(ParameterBasedAlgorithm):
         :param n_steps: Ascent steps.
         """
         check_count("n_steps", n_steps, optional=True)
+        self._follow_gamma()
         if data is not None:
             self._add_data(read_arrays(data) if isinstance(data, (str, os.PathLike)) else data)
-        with self._guarded():
-            if isinstance(self.critic, NeuralCritic) and self.memory:
-                self.critic.set_learning_rate(self._scheduled("critic_learning_rate", 1.0))
-                for _ in range(200):
-                    self.critic.fit(self.memory)
+
+        def update() -> None:
+            self._refit()
             critic = self._global_critic(TrendCritic)
             best = sorted(self.memory.episodes, key=lambda episode: -episode.total)[:_N_STARTS]
             starts = self.policy.network.rebase(policies_of(best, self.device), *self.policy.current()[1:])
             climb(critic, self.policy, starts, n_steps)
+
+        self._update(update)
         self._n_new = 0
         return self
 
     def _add_data(self, data: Any) -> None:
-        episodes = episodes_of(complete_data(data, self.policy))
+        episodes = episodes_of(complete_data(data, self.policy), self.gamma)
         if (n_episodes := len(self.memory) + len(episodes)) > self.memory.capacity:
             check_memory(f"{n_episodes:,} episodes", 2 * n_episodes * self._episode_bytes(), "Pass fewer.")
             self.buffer_size = self.memory.capacity = n_episodes
@@ -363,7 +419,7 @@ class PSSVF(ParameterBasedAlgorithm):
             self._add(episode)
         if not self.policy.normalizer.count:
             if isinstance(data, Mapping) and "states" in data:
-                self.policy.normalizer.observe(states_of(episodes))
+                self.policy.observe(states_of(episodes))
             else:
                 self.policy.normalizer.freeze()
 
@@ -371,7 +427,7 @@ class PSSVF(ParameterBasedAlgorithm):
         return super()._optimizers() + ([self.critic.optimizer] if isinstance(self.critic, NeuralCritic) else [])
 
     def _excluded_save_params(self) -> list[str]:
-        rebuilt = "memory _perturber _errors _histories _remote _starts _drawn _running _order"
+        rebuilt = "memory _perturber _errors _histories _remote _drawn _running _order"
         return super()._excluded_save_params() + rebuilt.split()
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
@@ -383,13 +439,15 @@ class PSSVF(ParameterBasedAlgorithm):
         return self.memory.export()
 
     def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
-        self.memory.restore(complete_data(arrays, self.policy) if arrays else {})
+        assert self._critic_gamma is not None
+        self.memory.restore(complete_data(arrays, self.policy) if arrays else {}, self._critic_gamma)
         self._n_new, self._histories = min(self._n_new, len(self.memory)), {}
         if self.memory and not self.policy.normalizer.count:
-            self.policy.normalizer.observe(states_of(self.memory.episodes))
+            self.policy.observe(states_of(self.memory.episodes))
 
     def _export_buffer(self) -> dict[str, np.ndarray]:
-        return self.memory.export()
+        return self.recorded_episodes()
 
     def _check_buffer(self, arrays: dict[str, np.ndarray]) -> None:
-        complete_data(arrays, self.policy)
+        self._follow_gamma()
+        episodes_of(complete_data(arrays, self.policy), self.gamma)

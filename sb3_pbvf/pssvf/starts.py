@@ -1,32 +1,60 @@
 """Common random numbers for PSSVF's episodes."""
 
-import itertools
+import pickle
+import random
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+import torch as th
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+
+class GroupSeeds:
+    """An endless series of seeds, each of which comes ``group_size`` times in a row."""
+
+    def __init__(self, rng: np.random.Generator, group_size: int) -> None:
+        self.rng, self.group_size = rng, group_size
+        self.left: list[int] = []
+
+    def draw(self) -> int:
+        self.left = self.left or [int(self.rng.integers(2**31))] * self.group_size
+        return self.left.pop()
+
+
+def _global_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), th.get_rng_state().numpy()))
 
 
 class SharedStarts:
     """
-    Has every ``group_size`` episodes begin alike, so that their returns differ by their policies and not by luck.
+    Gives each group of episodes one seed, so that their returns differ by their policies and not by luck.
 
-    A VecEnv resets by itself and without a seed, so the generator that a reset will draw from is put in place when the
-    episode before it begins. Environments that keep their randomness elsewhere are left as they are.
+    The seed goes to the ``reset`` that the VecEnv calls anyway. So each episode is distributed as Gymnasium defines it.
     """
 
-    def __init__(self, env: VecEnv, group_size: int) -> None:
-        self.env, self.group_size, self.entropy = env, group_size, None
-        self.episodes = itertools.count(env.num_envs)
-        if group_size > 1 and isinstance(env.unwrapped, (DummyVecEnv, SubprocVecEnv)):
-            generators = env.get_attr("np_random")
-            if all(type(generator) is np.random.Generator for generator in generators):
-                # The environment's own seed still decides every start.
-                self.entropy = int(generators[0].integers(2**63))
-        for index in range(env.num_envs):
-            self.prepare(index)
+    def __init__(self, seeds: GroupSeeds) -> None:
+        self.seeds: GroupSeeds | None = seeds
+        self.is_checked = False
 
-    def prepare(self, index: int) -> None:
-        """Call when an episode has begun in sub-environment ``index``."""
-        if self.entropy is not None:
-            group = next(self.episodes) // self.group_size
-            self.env.set_attr("np_random", np.random.default_rng([self.entropy, group]), index)
+    @classmethod
+    def of(cls, env: VecEnv, group_size: int) -> "SharedStarts | None":
+        """None for other VecEnvs, whose resets are out of reach, and for generators that a seed would replace."""
+        base = env.unwrapped
+        if group_size == 1 or not isinstance(base, DummyVecEnv):
+            return None
+        generators = [own.np_random for own in base.envs]
+        if any(type(generator) is not np.random.Generator for generator in generators):
+            return None
+        # The environment's own seed still decides every start.
+        return cls(GroupSeeds(np.random.default_rng(generators[0].integers(2**63)), group_size))
+
+    def __call__(self, reset: Callable[..., Any]) -> Any:
+        if self.seeds is None:
+            return reset()
+        if self.is_checked:
+            return reset(seed=self.seeds.draw())
+        before, result = _global_generators(), reset(seed=self.seeds.draw())
+        # Seeding a global generator twice alike would replay its draws to everything else that uses it.
+        self.seeds, self.is_checked = self.seeds if _global_generators() == before else None, True
+        return result

@@ -1,30 +1,29 @@
-"""Whole episodes on other processes or machines: a theta goes out, and a summary of its episode comes back."""
+"""Whole episodes on other processes or machines: a theta goes out, and its episode comes back."""
 
+import importlib
 import math
 import pickle
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor, VecTransposeImage
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecTransposeImage
 
 from sb3_pbvf.checks import check_count, check_finite
-from sb3_pbvf.common.collector import TAPE_STEPS
+from sb3_pbvf.common.collector import PARTIAL, ROLLOUT_BYTES, Learner, Segment, close_episode
 from sb3_pbvf.policies.actor import Actor
 from sb3_pbvf.policies.network import Policies
-from sb3_pbvf.policies.normalizer import Moments
-from sb3_pbvf.processes import process_pool
-from sb3_pbvf.pssvf.episodes import Episode
+from sb3_pbvf.processes import kill_pool, process_pool
+from sb3_pbvf.pssvf.starts import GroupSeeds
 
-if TYPE_CHECKING:
-    from sb3_pbvf.pssvf.pssvf import PSSVF
-
+# Times that an episode is sent before its workers' deaths are taken for a fault of the script.
 _MOST_ATTEMPTS = 4
 # A worker's environment, kept between episodes. Per thread, because a Dask worker may run several.
 _local = threading.local()
@@ -34,14 +33,16 @@ class Job(NamedTuple):
     #: The pickled environment factory and policy architecture.
     recipe: bytes
     policy: Policies
-    gamma: float
+    #: The normaliser's ``bounds``.
+    bounds: Any
     seed: int
     max_steps: int
 
 
 class Outcome(NamedTuple):
-    episode: Episode
-    moments: Moments
+    rows: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
     #: The last step's, with Monitor's entry; None if the budget cut the episode short.
     info: dict[str, Any] | None
 
@@ -53,28 +54,43 @@ def run_episode(job: Job) -> Outcome:
             _local.env.close()
         _local.env, _local.policy, _local.recipe = make_env(), policy_class(**arguments), job.recipe
         _local.policy.load_state_dict(fixed, strict=False)
-    env, policy, rng = _local.env, _local.policy, np.random.default_rng(job.seed)
+    env, policy = _local.env, _local.policy
     if env.action_space != policy.action_space:
         raise ValueError(f"The workers' action space is {env.action_space}, and the model's {policy.action_space}")
-    actor = Actor(policy.network, 1, rng)
+    policy.normalizer.bounds = job.bounds
+    # With the environment's seed alone, the policy's draws would be the very numbers that the environment draws.
+    actor = Actor(policy.network, 1, np.random.default_rng([job.seed, 1]))
     actor.assign(0, job.policy)
-    rows = [policy.rows_of(env.reset(seed=job.seed)[0])[0].copy()]
-    episode, moments, total, done = Episode.of(job.policy, rows[0]), Moments.of(rows[0]), 0.0, False
-    while not done and episode.length < job.max_steps:
-        rows, rewards = rows[-1:], []
-        for _ in range(min(TAPE_STEPS, job.max_steps - episode.length)):
-            obs, reward, terminated, truncated, info = env.step(policy.head.to_env(actor.act(rows[-1]))[0])
-            rows.append(policy.rows_of(obs)[0].copy())
-            rewards.append(float(reward))
-            if done := terminated or truncated:
-                break
-        seen, received = np.concatenate(rows), np.array(rewards)
-        check_finite("an observation of a worker's environment", seen)
-        check_finite("a reward of a worker's environment", received)
-        episode.extend(seen, received, job.gamma, rng)
-        moments, total = moments.merge(Moments.of(seen[1:])), total + sum(rewards)
-    kept = {key: info[key] for key in ("episode", "is_success") if key in info}
-    return Outcome(episode, moments, {"episode": {"r": total, "l": episode.length}, **kept} if done else None)
+    row = policy.rows_of(env.reset(seed=job.seed)[0])[0].astype(policy.layout.dtype)
+    rows, stride, done = [row], 1, False
+    rewards: list[float] = []
+    while len(rewards) < job.max_steps:
+        obs, reward, terminated, truncated, info = env.step(actor.to_env(actor.act(row))[0])
+        rewards.append(float(reward))
+        if done := bool(terminated or truncated):
+            break
+        row = policy.rows_of(obs)[0].astype(row.dtype)
+        if len(rewards) % stride == 0:
+            rows.append(row)
+            if len(rows) * row.nbytes > ROLLOUT_BYTES:
+                rows, stride = rows[::2], 2 * stride
+    seen = np.concatenate(rows + [row] * done)
+    if done:
+        close_episode(seen, obs, terminated, lambda own: policy.rows_of(own)[0][0])
+    check_finite("an observation of a worker's environment", seen)
+    check_finite("a reward of a worker's environment", received := np.array(rewards))
+    summary = {"episode": {"r": sum(rewards), "l": len(rewards)}}
+    summary |= {key: info[key] for key in ("episode", "is_success") if key in info}
+    return Outcome(seen, received, bool(terminated), summary if done else None)
+
+
+def _find_spec(env_id: str) -> EnvSpec:
+    """For any id that ``gym.make`` takes: it may name a module to import, and may leave out the version."""
+    module, _, env_id = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    namespace, name, version = parse_env_id(env_id)
+    return gym.spec(get_env_id(namespace, name, find_highest_version(namespace, name) if version is None else version))
 
 
 class EpisodeWorkers:
@@ -91,7 +107,7 @@ class EpisodeWorkers:
         if not isinstance(env, str) and not callable(env):
             raise ValueError("`env` must be a Gymnasium id, or a function that makes the environment")
         # The spec travels, so that workers can make an environment that was registered in this process only.
-        self.make_env = gym.spec(env).make if isinstance(env, str) else env
+        self.make_env = _find_spec(env).make if isinstance(env, str) else env
         self.n_workers, self.owns_executor = n_workers, executor is None
         self.executor = executor or process_pool(n_workers)
 
@@ -101,9 +117,14 @@ class EpisodeWorkers:
         except BrokenExecutor:
             if not self.owns_executor:
                 raise
-            self.executor.shutdown()
-            self.executor = process_pool(self.n_workers)
+            self.kill()
             return self.executor.submit(run_episode, job)
+
+    def kill(self) -> None:
+        """End the local processes at once, even in a step that hangs. The next episode starts new ones."""
+        if self.owns_executor:
+            kill_pool(self.executor)
+            self.executor = process_pool(self.n_workers)
 
     def close(self) -> None:
         if self.owns_executor:
@@ -115,68 +136,88 @@ class EpisodeWorkers:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __deepcopy__(self, _: Any) -> "EpisodeWorkers":
+        return self
 
-class RemoteCollector:
+    def __reduce__(self) -> Any:
+        raise TypeError("Episode workers cannot be pickled: call `set_workers(None)` first, or use `save`")
+
+
+class WorkerCollector:
     """
     Keeps the workers busy, and takes their episodes in the order in which they were sent.
 
     That order favours no short episode, and makes a run repeatable whichever worker is faster.
+
+    :param env: The model's own environment, which must be like the workers'.
     """
 
-    def __init__(self, model: "PSSVF", workers: EpisodeWorkers) -> None:
-        env = model.env
+    def __init__(self, learner: Learner, env: VecEnv, workers: EpisodeWorkers, seeds: GroupSeeds) -> None:
         while isinstance(env, (VecMonitor, VecTransposeImage)):
             env = env.venv
-        if isinstance(env, VecEnvWrapper) or model.n_envs != 1:
+        if isinstance(env, VecEnvWrapper) or env.num_envs != 1:
             raise ValueError("With workers, give the model one environment and no VecEnv wrappers: workers lack them")
-        self.model, self.workers = model, workers
-        policy = model.policy
+        self.learner, self.workers, self.seeds = learner, workers, seeds
+        policy = learner.policy
         # An extractor's frozen weights and buffers, which theta does not carry.
         fixed = {
             name: value.cpu()
             for name, value in policy.state_dict().items()
             if name.startswith("extractor_template.") and name.partition(".")[2] not in policy.network.extractor_shapes
         }
-        self.recipe = cloudpickle.dumps((workers.make_env, type(policy), policy._get_constructor_parameters(), fixed))
+        self.recipe = cloudpickle.dumps((workers.make_env, type(policy), policy.arguments, fixed))
         # Twice the workers, so that none waits while the critic trains or a long episode is due.
-        self.n_slots = 2 * workers.n_workers
+        self.n_parallel = 2 * workers.n_workers
         self.pending: deque[tuple[Job, Future[Outcome]]] = deque()
-        self.longest = 1
-        self.seeds: list[int] = []
+        spec = env.envs[0].spec if isinstance(env, DummyVecEnv) else None
+        self.time_limit = spec.max_episode_steps if spec else None
+        #: The steps that an episode may need, as far as the episodes so far tell.
+        self.longest = 0
+        self.n_finished = 0
+        #: Whether the present call of ``learn`` has yet to send an episode.
+        self.is_idle = True
 
-    def reset(self) -> None:
-        self.seeds = []
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"pending": deque()}
+
+    def abandon(self) -> None:
+        if any(not future.done() for _, future in self.pending):
+            self.workers.kill()
         while self.pending:
             self.pending.pop()[1].cancel()
+        self.is_idle = True
 
-    def collect(self, callback: BaseCallback) -> bool:
-        """As ``Collector.collect``. After a stop, the episodes already running are waited for and counted."""
-        model, going_on, enough = self.model, True, False
-        while going_on and not enough and model.num_timesteps < model._total_timesteps:
-            self._submit()
-            going_on, enough = self._take(callback), model._has_enough()
-        if not going_on:
-            self.pending = deque(entry for entry in self.pending if not entry[1].cancel())
-            while self.pending:
-                self._take(None)
+    def collect(self, callback: BaseCallback, total_timesteps: int) -> bool:
+        learner, going_on, is_due = self.learner, True, False
+        while going_on and not is_due and learner.num_timesteps < total_timesteps:
+            self._submit(total_timesteps - learner.num_timesteps)
+            going_on, is_due = self._take(callback), learner.update_is_due()
+        # None is cancelled: Dask would report that as done even for an episode that is running.
+        while self.pending and not going_on:
+            self._take(None)
+        self.is_idle = not going_on or learner.num_timesteps >= total_timesteps
         return going_on
 
-    def _submit(self) -> None:
-        model = self.model
-        remaining = model._total_timesteps - model.num_timesteps
+    def _submit(self, remaining: int) -> None:
+        # Until anything is known of their length, an episode may need the whole budget.
+        needed = self.longest or self.time_limit or remaining
+        if self.is_idle:
+            # A worker cannot pause an episode, so a call that is shorter than one must overshoot or learn nothing.
+            remaining, self.is_idle = max(remaining, needed), False
         # Each job holds a part of the budget, so that together they cannot exceed it.
-        share = min(max(math.ceil(remaining / self.n_slots), self.longest), remaining)
+        share = min(max(math.ceil(remaining / self.n_parallel), needed), remaining)
         free = remaining - sum(job.max_steps for job, _ in self.pending)
-        while len(self.pending) < self.n_slots and free >= min(share, self.longest):
-            self.seeds = self.seeds or [int(model.rng.integers(2**31))] * model.episodes_per_start
-            job = Job(self.recipe, model._draw()[0], model.gamma, self.seeds.pop(), min(share, free))
+        while len(self.pending) < self.n_parallel and free >= min(share, needed):
+            seed, policy = self.seeds.draw(), self.learner.next_policy()[0]
+            job = Job(self.recipe, policy, self.learner.policy.normalizer.bounds, seed, min(share, free))
             self.pending.append((job, self.workers.submit(job)))
             free -= job.max_steps
 
-    def _next_outcome(self) -> Outcome:
+    def _next_outcome(self) -> tuple[Job, Outcome]:
         for _ in range(_MOST_ATTEMPTS):
             if not isinstance(self.pending[0][1].exception(), BrokenExecutor):
-                return self.pending.popleft()[1].result()
+                job, future = self.pending.popleft()
+                return job, future.result()
             # A lost process fails every unfinished job. The finished ones keep their results.
             self.pending = deque(
                 (job, self.workers.submit(job) if isinstance(future.exception(), BrokenExecutor) else future)
@@ -187,21 +228,24 @@ class RemoteCollector:
         )
 
     def _take(self, callback: BaseCallback | None) -> bool:
-        model, (episode, moments, info) = self.model, self._next_outcome()
-        self.longest = max(self.longest, episode.length * (1 if info else 2))
-        model.policy.normalizer.update(moments)
-        going_on, end = callback is not None, model.num_timesteps + episode.length
-        if callback is not None:
-            # Callbacks count their calls, so each step gets one.
-            callback.update_locals({"dones": np.zeros(1, bool), "infos": [{}]})
-            while going_on and model.num_timesteps < end - 1:
-                model.num_timesteps += 1
-                going_on = callback.on_step()
-        model.num_timesteps = end
-        if info is not None:
-            model._add(episode)
-            model._count_episode(info)
-        if callback is not None and going_on:
-            callback.update_locals({"dones": np.array([info is not None]), "infos": [info or {}]})
+        learner, (job, (rows, rewards, terminated, info)) = self.learner, self._next_outcome()
+        done, going_on, end = info is not None, callback is not None, learner.num_timesteps + len(rewards)
+        self.longest = max(self.longest, len(rewards) * (1 if done else 2))
+        dones = np.zeros((len(rewards), 1), bool)
+        dones[-1] = done
+        # Callbacks count their calls, so each step gets one.
+        for reward, own_dones in zip(rewards[:, None], dones, strict=True):
+            if callback is None or not going_on:
+                break
+            learner.num_timesteps += 1
+            infos = [info if own_dones[0] else {}]
+            callback.update_locals({"rewards": reward, "dones": own_dones, "infos": infos})
             going_on = callback.on_step()
+            reward[...] = callback.locals["rewards"]
+        learner.num_timesteps = end
+        number, actions = self.n_finished if done else PARTIAL, np.empty((len(rewards), 0))
+        learner.store(Segment(job.policy, 0, number, rows, actions, rewards, True, done, terminated))
+        if info is not None:
+            self.n_finished += 1
+            learner.record_episode(info)
         return bool(going_on)

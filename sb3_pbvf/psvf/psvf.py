@@ -45,7 +45,7 @@ class PSVF(TemporalDifferenceAlgorithm):
         learning_starts: int = 500,
         batch_size: int = 192,
         actor_batch_size: int | None = None,
-        train_freq: int = 50,
+        train_freq: int | tuple[int, str] = 50,
         gradient_steps: int | None = None,
         policy_delay: int = 2,
         gamma: float = 0.99,

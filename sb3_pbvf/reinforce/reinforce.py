@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag, check_memory, check_number
 from sb3_pbvf.common.base import ThetaAlgorithm
-from sb3_pbvf.common.collector import Segment
+from sb3_pbvf.common.collector import Collector, Segment
 from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.heads import SoftmaxHead
@@ -43,6 +42,16 @@ class REINFORCE(ThetaAlgorithm):
     """
 
     schedules = ("learning_rate", "critic_learning_rate", "ent_coef")
+    defaults = {  # noqa: RUF012
+        "policy_kwargs": {"stochastic": True},
+        "critic_kwargs": {
+            "net_arch": [64, 64],
+            "activation_fn": th.nn.ReLU,
+            "layer_norm": False,
+            "normalize_targets": True,
+            "theta_decay": 0.0,
+        },
+    }
     n_episodes: int
     gamma: float
     reward_to_go: bool
@@ -75,9 +84,6 @@ class REINFORCE(ThetaAlgorithm):
     ) -> None:
         super().__init__(locals())
 
-    def _default_policy_kwargs(self) -> dict[str, Any]:
-        return {"stochastic": True}
-
     def _check_arguments(self) -> None:
         self.baseline = None if self.baseline == "none" else self.baseline
         check_choice("baseline", self.baseline, (None, "mean", "optimal", "value"))
@@ -103,7 +109,8 @@ class REINFORCE(ThetaAlgorithm):
             self._warm_start(self.initial_weights)
         self.initial_weights = None
         self._set_temperature()
-        self.state_value = StateValue(self.policy, self._returns_of) if self.baseline == "value" else None
+        kwargs = self._critic_kwargs(self.defaults["critic_kwargs"], None)
+        self.state_value = StateValue(self.policy, self._returns_of, **kwargs) if self.baseline == "value" else None
         self._batch: list[Trajectory] = []
         self._batch_policy: Policies | None = None
 
@@ -133,29 +140,33 @@ class REINFORCE(ThetaAlgorithm):
 
     def _begin_collecting(self) -> None:
         assert self._collector is not None
-        self.policy.normalizer.prime(self._collector.rows[0])
-        self._running: dict[int, list[Segment]] = {}
-        self._order: StartOrder[Trajectory] = StartOrder(self._collector.next_episode, math.inf)
-        # The batch is the first episodes to start. Later ones only keep the other environments busy.
-        self._surplus_from = self._collector.next_episode + self._batch_size - len(self._batch)
+        self.policy.prime(self._collector.rows[0])
+        self._begin_batch()
 
-    def _collect(self, callback: BaseCallback) -> bool:
+    def _begin_batch(self) -> None:
+        """The batch is the first episodes to start from now on. The others only keep their environments busy."""
         assert self._collector is not None
+        self._wanted = range(0)
+        first = self._collector.switch_policies()
+        self._running: dict[int, list[Segment]] = {}
+        self._order: StartOrder[Trajectory] = StartOrder(first, math.inf)
+        self._wanted = range(first, first + self._batch_size - len(self._batch))
+
+    def _active_collector(self) -> Collector:
         current = self.policy.snapshot()
         if self._batch_policy is None or not all(map(np.array_equal, current, self._batch_policy)):
             # The policy has changed, so nothing that the old one did or is doing may be used.
             self._batch, self._batch_policy = [], current
             self._set_temperature()
-            self._collector.restart()
-            self._begin_collecting()
-        return super()._collect(callback)
+            self._begin_batch()
+        return super()._active_collector()
 
-    def _draw(self) -> tuple[Policies, float]:
+    def next_policy(self) -> tuple[Policies, float]:
         assert self._batch_policy is not None
         return self._batch_policy, math.inf
 
-    def _store(self, segment: Segment) -> None:
-        if segment.episode >= self._surplus_from:
+    def store(self, segment: Segment) -> None:
+        if segment.episode not in self._wanted:
             return
         self._running.setdefault(segment.episode, []).append(segment)
         if segment.done:
@@ -164,7 +175,7 @@ class REINFORCE(ThetaAlgorithm):
                 segment.episode, Trajectory(*map(np.concatenate, zip(*parts, strict=True)))
             )
 
-    def _has_enough(self) -> bool:
+    def update_is_due(self) -> bool:
         return len(self._batch) >= self._batch_size
 
     def _returns_of(self, rewards: np.ndarray) -> np.ndarray:
@@ -196,7 +207,7 @@ class REINFORCE(ThetaAlgorithm):
         self._record({"gradient_norm": float(self.policy.theta.grad.norm())})
         if len(batch) > 1:
             self._record({"gradient_variance": float(estimates.double().var(0).sum()) / len(batch)})
-        self.policy.normalizer.observe(np.concatenate([trajectory.rows for trajectory in batch]))
+        self.policy.observe(np.concatenate([trajectory.rows for trajectory in batch]))
         if self.state_value is not None:
             update_learning_rate(self.state_value.optimizer, self._scheduled("critic_learning_rate"))
             self._record({"value_loss": self.state_value.fit(batch, self.rng)})
@@ -205,7 +216,7 @@ class REINFORCE(ThetaAlgorithm):
         return super()._optimizers() + ([self.state_value.optimizer] if self.state_value else [])
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_batch", "_batch_policy", "_running", "_order"]
+        return [*super()._excluded_save_params(), "_batch", "_batch_policy", "_running", "_order", "_wanted"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()

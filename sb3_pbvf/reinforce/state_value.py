@@ -1,6 +1,7 @@
 """REINFORCE's learned baseline."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -29,28 +30,22 @@ class StateValue(nn.Module):
     horizon: th.Tensor
     mean_reward: th.Tensor
 
-    def __init__(self, policy: ThetaPolicy, returns_of: Callable[[np.ndarray], np.ndarray]) -> None:
+    def __init__(
+        self, policy: ThetaPolicy, returns_of: Callable[[np.ndarray], np.ndarray], **network_kwargs: Any
+    ) -> None:
         super().__init__()
-        self.current, self.returns_of = policy.current, returns_of
-        self.network = ValueNetwork(
-            policy.layout.size + 1,
-            0,
-            net_arch=[64, 64],
-            activation_fn=nn.ReLU,
-            layer_norm=False,
-            normalize_targets=True,
-            theta_decay=0.0,
-        )
+        self.standardise, self.returns_of = policy.normalizer.forward, returns_of
+        self.network = ValueNetwork(policy.layout.size + 1, 0, **network_kwargs)
         self.register_buffer("horizon", th.tensor(0))
         self.register_buffer("mean_reward", th.tensor(0.0, dtype=th.float64))
         self.to(policy.device)
         self.optimizer = self.network.make_optimizer(0.0)
 
     def _inputs(self, batch: Sequence[Trajectory]) -> th.Tensor:
-        _, mean, scale = self.current()
-        rows = th.as_tensor(np.concatenate([trajectory.rows for trajectory in batch]), device=mean.device)
-        times = th.cat([th.arange(len(trajectory.rows), device=mean.device) for trajectory in batch])
-        return th.cat([(rows - mean) * scale, times[:, None] / self.horizon], 1).float()
+        device = self.horizon.device
+        rows = th.as_tensor(np.concatenate([trajectory.rows for trajectory in batch]), device=device)
+        times = th.cat([th.arange(len(trajectory.rows), device=device) for trajectory in batch])
+        return th.cat([self.standardise(rows), times[:, None] / self.horizon], 1).float()
 
     def _steady_returns(self, batch: Sequence[Trajectory]) -> np.ndarray:
         steady = self.returns_of(np.full(int(self.horizon), float(self.mean_reward)))

@@ -26,8 +26,8 @@ class Lottery(gym.Env):
 
 
 def spy_on_segments(model):
-    segments, store = [], model._store
-    model._store = lambda segment: (segments.append(segment), store(segment))
+    segments, store = [], model.store
+    model.store = lambda segment: (segments.append(segment), store(segment))
     return segments
 
 
@@ -77,11 +77,6 @@ def test_reinforce_batches_are_fair_and_wholly_on_policy():
 def test_an_endless_episode_is_not_waited_for_forever():
     order = StartOrder(patience=3)
     assert [order.finish(n, n) for n in (2, 1, 3, 4, 0)] == [[], [], [], [1, 2, 3, 4], [0]]
-
-
-def test_warns_if_no_episode_ends():
-    with pytest.warns(UserWarning, match="No episode ended"):
-        PSSVF("LinearPolicy", Cue(length=None)).learn(10_000)
 
 
 @pytest.mark.parametrize("net_arch", [[], [8], [256, 256], [32] * 4])

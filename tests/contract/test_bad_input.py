@@ -57,7 +57,8 @@ def test_every_argument_refuses_nonsense(algorithm):
     "policy_kwargs, cause",
     [
         ({"net_arc": [8]}, "Did you mean 'net_arch'"),
-        ({"net_arch": {"pi": [8]}}, "list of layer widths"),
+        ({"net_arch": 8}, "list of layer widths"),
+        ({"net_arch": {"policy": [8]}}, "It takes pi, vf, qf"),
         ({"net_arch": [0]}, "net_arch"),
         ({"distribution": "beta"}, "distribution"),
         ({"activation_fn": th.nn.PReLU}, "activation_fn"),
@@ -82,8 +83,6 @@ def test_unsupported_spaces_and_policies(algorithm):
             algorithm,
             Cue(action_space=spaces.Discrete(2) if algorithm is PAVF else spaces.Dict({"a": spaces.Discrete(2)})),
         )
-    with pytest.raises(ValueError, match="integer actions"):
-        small(algorithm, Cue(action_space=spaces.Box(0, 3, (1,), np.int64)))
     with pytest.raises(ValueError, match="Unsupported observation space"):
         small(algorithm, Cue(spaces.Tuple([spaces.Discrete(2)])))
     with pytest.raises(ValueError, match="too small"):

@@ -1,8 +1,11 @@
 import copy
+import inspect
 import io
 import json
+import os
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
@@ -11,15 +14,21 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_pbvf import PSSVF, REINFORCE
+from sb3_pbvf import PAVF, PSSVF, REINFORCE, MlpPolicy
 from sb3_pbvf.files import FORMAT_VERSION
+from sb3_pbvf.policies import ThetaPolicy
 from tests.tasks import ALGORITHMS, BUDGET, Cue, OnStep, cues, skill, small, theta
 
 OBSERVATIONS = np.linspace(-1, 1, 9, dtype=np.float32)[:, None]
+SAVED = Path(__file__).parent / "saved"
 
 
 def actions(model):
     return model.predict(OBSERVATIONS, deterministic=True)[0]
+
+
+def values(model):
+    return model.estimate_value(np.outer([1, 0, -1], theta(model)))
 
 
 def reloaded(model, env=None, **kwargs):
@@ -146,26 +155,108 @@ def test_wrong_files_and_keywords_are_named(algorithm, tmp_path):
         reloaded(model)
 
 
-def test_released_formats_open_whole(algorithm):
+def change_every_default(algorithm, monkeypatch):
+    """As a later release might."""
+
+    def changed(value):
+        if isinstance(value, dict):
+            return {key: changed(item) for key, item in value.items()}
+        if isinstance(value, (bool, str)):
+            return {"flat": "probing", "probing": "flat"}.get(value, not value)
+        return th.nn.ELU if isinstance(value, type) else [3] if isinstance(value, list) else value / 2
+
+    monkeypatch.setattr(algorithm, "defaults", changed(algorithm.defaults))
+    swaps = {"activation_fn": th.nn.ELU, "squash_output": False, "normalize_observations": False, "log_std_init": -3}
+    parameters = list(inspect.signature(ThetaPolicy).parameters.values())[2:]
+    monkeypatch.setattr(ThetaPolicy.__init__, "__defaults__", tuple(swaps.get(p.name, p.default) for p in parameters))
+    monkeypatch.setattr(ThetaPolicy, "default_net_arch", (5,))
+
+
+def test_a_checkpoint_does_not_depend_on_the_defaults(algorithm, monkeypatch, tmp_path):
+    model = algorithm("MlpPolicy", Cue(), seed=0).learn(550)
+    model.save(tmp_path / "model")
+    model.policy.save(tmp_path / "policy")
+    expected = algorithm.load(tmp_path / "model", Cue()).learn(200)
+    change_every_default(algorithm, monkeypatch)
+    loaded = algorithm.load(tmp_path / "model", Cue(), policy_kwargs={})
+    assert np.array_equal(actions(loaded), actions(model))
+    assert np.array_equal(actions(MlpPolicy.load(tmp_path / "policy")), actions(model))
+    assert algorithm is REINFORCE or np.array_equal(values(loaded), values(model))
+    assert np.array_equal(theta(reloaded(loaded, Cue()).learn(200)), theta(expected))
+
+
+class NarrowPolicy(ThetaPolicy):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, net_arch=[4], **kwargs)
+
+
+def test_a_subclass_keeps_what_it_sets_itself(algorithm, monkeypatch):
+    model = small(algorithm, policy=NarrowPolicy).learn(300)
+    change_every_default(algorithm, monkeypatch)
+    assert np.array_equal(actions(reloaded(model)), actions(model))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_released_formats_open_whole(algorithm, version, monkeypatch):
     """The files come from ``python -m tests.contract.test_checkpoints``. Those of a released format never change."""
-    folders = sorted((Path(__file__).parent / "saved").iterdir())
-    assert [folder.name for folder in folders] == [f"format-{n + 1}" for n in range(FORMAT_VERSION)]
-    for folder in folders:
-        model = algorithm.load(folder / algorithm.__name__, Cue())
-        np.testing.assert_allclose(actions(model), np.load(folder / f"{algorithm.__name__}.npy"), atol=1e-5)
-        assert model._export_experience()
+    path = SAVED / f"format-{version}" / algorithm.__name__
+    change_every_default(algorithm, monkeypatch)
+    model = algorithm.load(path, Cue())
+    for own in model, reloaded(model):
+        np.testing.assert_allclose(actions(own), np.load(f"{path}.npy"), atol=1e-5)
         if algorithm is not REINFORCE:
-            in_checkpoint = model._export_buffer()
-            model.load_replay_buffer(folder / algorithm.__name__)
-            np.testing.assert_equal(model._export_buffer(), in_checkpoint)
-        assert skill(model.learn(BUDGET[algorithm])) > 0.85
+            np.testing.assert_allclose(values(own), np.load(f"{path}-values.npy"), rtol=1e-4)
+    assert model._export_experience()
+    if algorithm is not REINFORCE:
+        in_checkpoint = model._export_buffer()
+        model.load_replay_buffer(path)
+        np.testing.assert_equal(model._export_buffer(), in_checkpoint)
+    assert skill(model.learn(BUDGET[algorithm])) > 0.85
+
+
+def test_a_policy_of_format_1_opens():
+    policy = MlpPolicy.load(SAVED / "format-1/PAVF-policy.pt")
+    np.testing.assert_allclose(actions(policy), np.load(SAVED / "format-1/PAVF.npy"), atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", [PSSVF, PAVF])
+def test_files_that_format_1_wrote_under_numpy_2_0_open(algorithm, monkeypatch):
+    model, savez = small(algorithm).learn(200), np.savez
+
+    def with_stray_array(file, **arrays):
+        savez(file, **arrays)
+        with zipfile.ZipFile(file, "a") as archive, archive.open("allow_pickle.npy", "w") as member:
+            np.save(member, False)
+
+    monkeypatch.setattr(np, "savez", with_stray_array)
+    model.save_replay_buffer(file := io.BytesIO())
+    loaded = reloaded(model)
+    loaded.load_replay_buffer(io.BytesIO(file.getvalue()))
+    np.testing.assert_equal(loaded._export_buffer(), model._export_buffer())
+
+
+def test_a_killed_save_s_leftover_goes_at_the_next_save(tmp_path):
+    model = small(PSSVF)
+    if not (pid := os.fork()):
+        th.save = lambda *_: time.sleep(60)
+        model.save(tmp_path / "killed")
+        os._exit(0)
+    while not (drafts := list(tmp_path.iterdir())):
+        time.sleep(0.01)
+    model.save(tmp_path / "model")
+    is_spared = drafts[0].exists()
+    os.kill(pid, 9)
+    os.waitpid(pid, 0)
+    model.save(tmp_path / "model")
+    assert is_spared and [path.name for path in tmp_path.iterdir()] == ["model.zip"]
 
 
 if __name__ == "__main__":
     for cls in ALGORITHMS:
-        path = Path(__file__).parent / "saved" / f"format-{FORMAT_VERSION}" / cls.__name__
+        path = SAVED / f"format-{FORMAT_VERSION}" / cls.__name__
         example = small(cls).learn(230)
         example.save(path)
         np.save(path, actions(example))
         if cls is not REINFORCE:
             example.save_replay_buffer(path)
+            np.save(f"{path}-values", values(example))

@@ -11,6 +11,7 @@ from stable_baselines3 import PPO
 
 from sb3_pbvf import PAVF, PSSVF, PSVF
 from sb3_pbvf.plots import PathRecorder, plot_landscape, plot_predictions, plot_probing_states
+from tests.contract.test_checkpoints import SAVED
 from tests.tasks import BUDGET, TD, UNIT, Cue, skill, small, theta
 
 
@@ -132,3 +133,42 @@ def test_landscape_draws_the_path_in_theta():
     lines = {line.get_label(): line.get_xydata() for line in plot_landscape(model, path=path).axes[0].lines}
     np.testing.assert_allclose(lines["Path"][[0, -1]], [[0, 0], theta(model)], atol=1e-6)
     assert len(lines["Policies that ran"]) == 60
+
+
+def test_every_policy_in_a_mixed_list_gets_its_value(teacher):
+    thetas = np.outer(np.linspace(0, 1, 1500), theta(teacher))
+    expected = np.concatenate([teacher.estimate_value(thetas), teacher.estimate_value(teacher)])
+    np.testing.assert_allclose(teacher.estimate_value([thetas, teacher]), expected, rtol=1e-3)
+    np.testing.assert_allclose(teacher.estimate_value([thetas[:2], thetas[2]]), expected[:3], rtol=1e-3)
+
+
+def test_values_follow_a_changed_discount(teacher):
+    teacher.save(file := io.BytesIO())
+    model = type(teacher).load(file, gamma=0.8)
+    # The ratio of the horizons: ten steps under PSSVF, and endless under the others.
+    ratio = (1 - 0.8**10) / 0.2 / 10 if isinstance(model, PSSVF) else (1 - teacher.gamma) / 0.2
+    model.save(file := io.BytesIO())
+    for own in model, type(teacher).load(file):
+        assert own.estimate_value(own) == pytest.approx(ratio * teacher.estimate_value(teacher), rel=0.1)
+        assert np.array_equal(theta(own), theta(teacher))
+
+
+def test_recorded_returns_follow_the_discount(tmp_path):
+    model = PSSVF("LinearPolicy", "CartPole-v1", seed=0).learn(4000)
+    model.save_replay_buffer(tmp_path / "buffer")
+    other = PSSVF("LinearPolicy", "CartPole-v1", gamma=0.99)
+    other.load_replay_buffer(tmp_path / "buffer")
+    model.gamma = 0.99
+    for data in model.recorded_episodes(), other.recorded_episodes():
+        np.testing.assert_allclose(data["returns"], 100 * (1 - 0.99 ** data["lengths"]), rtol=1e-6)
+    assert model.estimate_value(model) < 100 < data["lengths"].max()
+
+
+def test_returns_without_their_rewards_are_never_used_under_another_discount():
+    path = SAVED / "format-1/PSSVF"
+    model = PSSVF.load(path, Cue(), gamma=0.5)
+    with pytest.raises(ValueError, match="too few episodes"):
+        model.estimate_value(model)
+    with pytest.raises(ValueError, match=r"not discounted by 0\.5"):
+        model.load_replay_buffer(path)
+    assert model.learn(300).recorded_episodes()["returns"].max() < 2

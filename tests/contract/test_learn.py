@@ -137,9 +137,11 @@ def test_subprocess_environments_match_dummy_ones(algorithm):
     # DummyVecEnv rounds rewards to single precision and SubprocVecEnv does not, and training magnifies the gap.
     rounded = {"wrapper_class": lambda env: TransformReward(env, lambda reward: float(np.float32(reward)))}
     env = cues(2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}, **rounded)
+    # Only a DummyVecEnv's resets can be seeded.
+    kwargs = {"episodes_per_start": 1} if algorithm is PSSVF else {}
     remote = small(algorithm, env).learn(200)
     env.close()
-    np.testing.assert_array_equal(theta(remote), theta(small(algorithm, cues(2, **rounded)).learn(200)))
+    np.testing.assert_array_equal(theta(remote), theta(small(algorithm, cues(2, **rounded), **kwargs).learn(200)))
 
 
 def test_frame_stack_outside_vec_normalize(algorithm):

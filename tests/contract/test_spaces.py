@@ -15,6 +15,13 @@ OBSERVATIONS = {
     "multi-discrete": spaces.MultiDiscrete([[2, 3]], start=[[4, 0]]),
     "multi-binary": spaces.MultiBinary((2, 2)),
     "dict": spaces.Dict({"box": spaces.Box(0, 5, (2, 1)), "choice": spaces.Discrete(2, start=3)}),
+    "bool": spaces.Box(0, 1, (2,), bool),
+    "dict of all": spaces.Dict(
+        bool=spaces.Box(0, 1, (1,), bool),
+        integer=spaces.Box(-3, 9, (1,), np.int64),
+        binary=spaces.MultiBinary(2),
+        choice=spaces.Discrete(2),
+    ),
 }
 ACTIONS = {
     "discrete": spaces.Discrete(3, start=5),
@@ -23,6 +30,8 @@ ACTIONS = {
     "lopsided": spaces.Box(np.float32([[0.1, 7.0, -30.3]]), np.float32([[20.7, 7.0, -0.7]])),
     "symmetric": spaces.Box(-0.3, 0.3, (2,)),
     "float64": spaces.Box(-0.1, 0.7, (1,), np.float64),
+    "integer": spaces.Box(-2, 3, (2,), np.int32),
+    "bool": spaces.Box(0, 1, (1,), bool),
 }
 
 
@@ -42,7 +51,7 @@ class Glance(BaseFeaturesExtractor):
 @pytest.mark.parametrize("name", OBSERVATIONS)
 def test_learns_from_observations(algorithm, name):
     env = Cue(OBSERVATIONS[name])
-    policy = "MultiInputPolicy" if name == "dict" else "LinearPolicy"
+    policy = "MultiInputPolicy" if name.startswith("dict") else "LinearPolicy"
     assert (
         skill(
             small(algorithm, env, policy, **{"learning_rate": 0.02} if algorithm in TD else {}).learn(
@@ -120,6 +129,31 @@ def test_cuda_trains_and_checkpoints_move(algorithm):
         model.save(file := io.BytesIO())
         model = algorithm.load(file, Cue(), device=device).learn(200)
         assert model.policy.device.type == device and skill(model) > 0.85
+
+
+class Shifted(BaseFeaturesExtractor):
+    """With a buffer and no parameters. It notes where its input is, and then leaves that device."""
+
+    def __init__(self, space):
+        super().__init__(space, 1)
+        self.register_buffer("shift", th.ones(1))
+
+    def forward(self, obs):
+        self.seen = obs.device.type
+        return th.zeros(len(obs), 1)
+
+
+def test_an_extractor_with_only_buffers_gets_its_input_on_their_device(algorithm):
+    policy = small(algorithm, policy_kwargs={"features_extractor_class": Shifted}).policy
+    policy.network.extractor.to("meta")
+    policy.predict(np.zeros(1))
+    assert policy.network.extractor.seen == "meta"
+
+
+def test_integer_actions_share_the_range_equally():
+    head = MlpPolicy(UNIT, spaces.Box(-1, 2, (1,), np.int64)).head
+    actions = head.to_env(np.linspace(-1, 1, 400)[:, None])
+    assert np.unique(actions, return_counts=True)[1].tolist() == [100] * 4
 
 
 def test_auto_device_keeps_small_policies_on_the_cpu(algorithm, monkeypatch):

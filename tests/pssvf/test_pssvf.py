@@ -7,7 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_pbvf import PSSVF
 from sb3_pbvf.envs import LQR
 from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory
-from tests.tasks import Cue, mean_return, skill, small, theta
+from tests.tasks import Cue, OnStep, mean_return, skill, small, theta
 from tests.td.exact import RAW_LINEAR
 
 GOLDEN = (1 + 5**0.5) / 2
@@ -100,7 +100,8 @@ def short_pendulums(n_envs, seed=0, **kwargs):
 @pytest.mark.parametrize("n_envs", [1, 3, 8])
 @pytest.mark.parametrize("group", [1, 2, 4])
 def test_groups_of_episodes_share_a_start(n_envs, group):
-    groups = starts_of(short_pendulums(n_envs), episodes_per_start=group)[8:].reshape(-1, group)
+    groups = starts_of(short_pendulums(n_envs), episodes_per_start=group)[n_envs : n_envs + 112]
+    groups = groups.reshape(-1, group)
     assert (groups == groups[:, :1]).all() and len(set(groups[:, 0])) == len(groups) == 112 // group
 
 
@@ -110,9 +111,30 @@ def test_the_environment_s_seed_decides_the_shared_starts():
 
 
 def test_shared_starts_do_not_recur_in_later_calls():
-    model = PSSVF("LinearPolicy", short_pendulums(1), seed=0).learn(160).learn(160)
-    first, second = model.recorded_episodes()["states"][:, 0, 0].reshape(2, -1)
+    model = PSSVF("LinearPolicy", short_pendulums(1), seed=0).learn(160)
+    model.get_env().reset()
+    first, second = model.learn(160).recorded_episodes()["states"][:, 0, 0].reshape(2, -1)
     assert not np.isin(second, first).any()
+
+
+def test_episodes_that_share_a_start_share_their_later_draws_too():
+    cues = []
+    small(PSSVF).learn(90, OnStep(lambda callback: cues.append(callback.locals["obs_tensor"].item())))
+    groups = np.reshape(cues[10:], (2, 4, 10))
+    assert (groups == groups[:, :1]).all() and (groups[0] != groups[1]).any()
+
+
+def test_an_environment_that_seeds_a_global_generator_is_seeded_once():
+    class Legacy(Cue):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None:
+                seeds.append(seed)
+                np.random.seed(seed)
+            return super().reset(seed=seed)
+
+    seeds = []
+    PSSVF("LinearPolicy", Legacy()).learn(200)
+    assert len(seeds) == 1
 
 
 def test_another_kind_of_generator_is_left_alone():
