@@ -42,6 +42,11 @@ def check_widths(name: str, value: Any) -> None:
         check_count(f"each width in {name}", width)
 
 
+def check_subclass(name: str, value: Any, base: type) -> None:
+    if not isinstance(value, type) or not issubclass(value, base):
+        raise ValueError(f"`{name}` must be a subclass of {base.__name__}, not {value!r}")
+
+
 def check_finite(what: str, values: np.ndarray) -> None:
     if not np.isfinite(values).all():
         raise ValueError(f"Found NaN or infinity in {what}")

@@ -9,9 +9,8 @@ from matplotlib.figure import Figure, FigureBase
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pbvf.checks import check_count
-from sb3_pbvf.critics.encodings import ProbingEncoding
 from sb3_pbvf.policies.arrays import to_numpy
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.network import ThetaBatch
 
 
 class PathRecorder(BaseCallback):
@@ -19,7 +18,7 @@ class PathRecorder(BaseCallback):
 
     def __init__(self) -> None:
         super().__init__()
-        self.policies: list[Policies] = []
+        self.policies: list[ThetaBatch] = []
 
     def _on_rollout_start(self) -> None:
         self.policies.append(self.model.policy.snapshot())  # type: ignore[operator]
@@ -30,9 +29,11 @@ class PathRecorder(BaseCallback):
         return True
 
 
-def _thetas(model: Any, policies: list[Policies]) -> np.ndarray:
+def _thetas(model: Any, policies: list[ThetaBatch]) -> np.ndarray:
     """As they would be under the model's present observation statistics."""
-    return to_numpy(model.policy.network.rebase(Policies.join(policies).to(model.device), *model.policy.current()[1:]))
+    return to_numpy(
+        model.policy.network.rebase(ThetaBatch.join(policies).to(model.device), *model.policy.current()[1:])
+    )
 
 
 def plot_landscape(
@@ -104,7 +105,7 @@ def plot_predictions(model: Any, policies: Any, returns: Any, figure: FigureBase
 def plot_probing_states(model: Any, figure: FigureBase | None = None) -> Any:
     """The states in which the critic tries a policy, standardised, above what the current policy does in each."""
     encoding = model.critic.encoding
-    if not isinstance(encoding, ProbingEncoding) or not encoding.chosen:
+    if not encoding.n_probes or not encoding.chosen:
         raise ValueError('The critic has no probing states: train with encoding="probing"')
     _, mean, scale = model.policy.snapshot()
     states = (to_numpy(encoding.probes) - mean) * scale

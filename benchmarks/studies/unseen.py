@@ -10,7 +10,7 @@ import sb3_pbvf
 from benchmarks.studies.common import per_seed, spread, true_returns
 from benchmarks.tables import table
 from sb3_pbvf.envs import LQR
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.network import ThetaBatch
 
 CASES = [("PSSVF", "LQR", 20_000), ("PSSVF", "Swimmer-v5", 200_000)]
 CASES += [(name, "LQR", 5000) for name in ("PSVF", "PAVF", "StochasticPAVF")]
@@ -25,7 +25,7 @@ def _run(algorithm: str, task: str, steps: int, seed: int) -> float:
     for _ in range(20):
         model.learn(steps // 20, reset_num_timesteps=False)
         held_out += [model._perturber.draw(model.delta_std, mirrored=False)[0] for _ in range(5)]
-    thetas = network.rebase(Policies.join(held_out).to(model.device), *model.policy.current()[1:]).numpy()
+    thetas = network.rebase(ThetaBatch.join(held_out).to(model.device), *model.policy.current()[1:]).numpy()
     return spearmanr(model.estimate_value(thetas), true_returns(model, thetas, envs[1])).statistic
 
 

@@ -1,6 +1,8 @@
 """What all five algorithms share: set-up, the learning loop and logs."""
 
+import inspect
 import math
+import re
 import time
 import warnings
 import zlib
@@ -17,19 +19,18 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule, configure_logger, safe_mean, update_learning_rate
 
 from sb3_pbvf.checks import check_count, check_number
-from sb3_pbvf.common.checkpoints import Checkpointed
+from sb3_pbvf.common.checkpoints import Checkpointed, argument_names
 from sb3_pbvf.common.collector import CallbackLocals, Collector, Segment, VecEnvCollector
 from sb3_pbvf.common.resets import awaits_reset, needs_reset
 from sb3_pbvf.files import FORMAT_VERSION
 from sb3_pbvf.interrupts import clone_state, complete
-from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy
+from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy, ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.policies.policies import ACTION_SPACES, policy_class_for
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ThetaAlgorithm")
 
-_BASE_ARGUMENTS = ("learning_rate", "stats_window_size", "tensorboard_log", "verbose", "device", "seed")
 # Steps without an update after which `learn` warns: if there has never been one, and since the last.
 _FIRST_UPDATE_WITHIN, _NEXT_UPDATE_WITHIN = 2000, 20_000
 
@@ -41,7 +42,18 @@ class ThetaAlgorithm(Checkpointed):
     A subclass says which policy runs next (``next_policy``), what to keep of its steps (``store``), when an update is
     due (``update_is_due``) and what it is (``train``).
 
-    :param arguments: The subclass's ``locals()``. Each becomes the attribute of its name, as SB3's ``load`` needs.
+    :param policy: ``"MlpPolicy"``, ``"LinearPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"auto"`` to choose
+        by the observation space, or a subclass of ``ThetaPolicy``.
+    :param env: A Gymnasium environment, its id, or a VecEnv.
+    :param learning_rate: Of the policy. May be a schedule: a function of the remaining progress, from 1 to 0.
+    :param critic_learning_rate: Of a neural critic. May be a schedule.
+    :param gamma: Discount of the rewards.
+    :param stats_window_size: Episodes over which the logged returns are averaged.
+    :param tensorboard_log: A folder for TensorBoard's logs; None writes none.
+    :param policy_kwargs: For the policy's constructor: see ``ThetaPolicy``.
+    :param verbose: 0 prints nothing, and 1 prints the logs.
+    :param seed: Of the weights, the noise and the environment.
+    :param device: ``"cpu"``, ``"cuda"``, or ``"auto"``, which takes a GPU only for a feature extractor.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -49,7 +61,7 @@ class ThetaAlgorithm(Checkpointed):
     }
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = ACTION_SPACES
     #: The arguments that may be functions of the remaining progress.
-    schedules: ClassVar[tuple[str, ...]] = ("learning_rate",)
+    schedules: ClassVar[tuple[str, ...]] = ("learning_rate", "critic_learning_rate")
     remedy_for_no_update: ClassVar[str] = (
         "Too few episodes ended: train for longer, use fewer environments, give them a TimeLimit, "
         "and evaluate on an environment of its own."
@@ -57,24 +69,35 @@ class ThetaAlgorithm(Checkpointed):
     #: Of Gaussian noise added to the actions in training.
     action_std = 0.0
 
-    def __init__(self, arguments: dict[str, Any]) -> None:
-        arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
-        device, setup = arguments["device"], arguments.pop("_init_setup_model")
-        check_count("stats_window_size", arguments["stats_window_size"])
-        policy, policy_kwargs = arguments.pop("policy"), arguments.pop("policy_kwargs") or {}
-        if not isinstance(policy_kwargs, dict):
+    critic_optimizer: th.optim.Optimizer | None = None
+
+    def __init_subclass__(cls) -> None:
+        """Complete a docstring with the inherited arguments, so that ``help`` explains all and each is written once."""
+        # From the oldest ancestor on, so that the nearest explanation stands.
+        docs = "\n".join(inspect.cleandoc(own.__doc__ or "") for own in reversed(cls.__mro__[:-1]))
+        entries = {match[1]: match[0] for match in re.finditer(r"^:param (\w+):.*(\n    .*)*", docs, re.MULTILINE)}
+        if cls.__doc__ and cls.__module__.startswith("sb3_pbvf."):
+            summary = inspect.cleandoc(cls.__doc__).partition(":param")[0].rstrip()
+            names = dict.fromkeys(argument_names(cls))
+            cls.__doc__ = "\n".join([summary, "", *(entries[name] for name in names if name in entries)])
+
+    def __init__(
+        self, policy: str | type[ThetaPolicy], env: GymEnv | str | None, *, learning_rate: float | Schedule,
+        critic_learning_rate: float | Schedule, gamma: float, stats_window_size: int, tensorboard_log: str | None,
+        policy_kwargs: dict[str, Any] | None, verbose: int, seed: int | None, device: th.device | str,
+        _init_setup_model: bool,
+    ) -> None:  # fmt: skip
+        check_count("stats_window_size", stats_window_size)
+        if not isinstance(policy_kwargs or {}, dict):
             raise ValueError(f"`policy_kwargs` must be a dict, not {policy_kwargs!r}")
         super().__init__(
-            MlpPolicy if policy == "auto" else policy,
-            arguments.pop("env"),
-            policy_kwargs=dict(policy_kwargs),
-            support_multi_env=True,
+            MlpPolicy if policy == "auto" else policy, env, learning_rate, dict(policy_kwargs or {}), stats_window_size,
+            tensorboard_log, verbose, device, support_multi_env=True, seed=seed,
             supported_action_spaces=self.action_spaces,
-            **{name: arguments.pop(name) for name in _BASE_ARGUMENTS},
-        )
+        )  # fmt: skip
         if policy == "auto" and self.env is not None:
             self.policy_class = policy_class_for(self.observation_space)
-        self.__dict__.update(arguments)
+        self.critic_learning_rate, self.gamma = critic_learning_rate, gamma
         self._device_is_auto = device == "auto"
         self._format_version = FORMAT_VERSION
         self._algorithm = type(self).__name__
@@ -85,7 +108,7 @@ class ThetaAlgorithm(Checkpointed):
         self._theta_checksum: int | None = 0
         self._log_interval: int | None = None
         self._experience = th.empty(0, dtype=th.uint8)
-        if setup:
+        if _init_setup_model:
             if self.env is None:
                 raise ValueError("`env` is None: pass an environment or its id")
             self._setup_model()
@@ -97,11 +120,11 @@ class ThetaAlgorithm(Checkpointed):
         """Build what is needed beside the policy. There may be no environment."""
 
     @abstractmethod
-    def _begin_collecting(self) -> None:
-        """The environments were reset: forget unfinished episodes."""
+    def _begin_collecting(self, first_obs: np.ndarray) -> None:
+        """A new collector starts from these flat observations: forget unfinished episodes."""
 
     @abstractmethod
-    def next_policy(self) -> tuple[Policies, float]:
+    def next_policy(self) -> tuple[ThetaBatch, float]:
         """The next policy to run, and for how many steps; infinity means until its episode ends."""
 
     @abstractmethod
@@ -113,6 +136,9 @@ class ThetaAlgorithm(Checkpointed):
     @abstractmethod
     def train(self) -> None: ...
 
+    def _check_arguments(self) -> None:
+        check_number("gamma", self.gamma, 0, 1)
+
     def _check_memory(self) -> None:
         """Refuse settings under which training would not fit in memory."""
 
@@ -121,13 +147,13 @@ class ThetaAlgorithm(Checkpointed):
         self._last_obs, self._last_episode_starts = obs, dones
         return False
 
+    def _collect(self, callback: BaseCallback) -> bool:
+        """One rollout. False means that a callback asked to stop."""
+        return self._active_collector().collect(callback, self._total_timesteps)
+
     def _active_collector(self) -> Collector:
-        """The one to run next. Called before each rollout."""
         assert self._collector is not None
         return self._collector
-
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return [self.policy.optimizer]
 
     # Set-up.
 
@@ -146,6 +172,7 @@ class ThetaAlgorithm(Checkpointed):
             self.device = th.device("cpu")
         self.policy.to(self.device)
         self._setup_algorithm()
+        self._set_learning_rates()
         if self.env is not None:
             self._check_memory()
 
@@ -232,7 +259,10 @@ class ThetaAlgorithm(Checkpointed):
                 if going_on and self.update_is_due():
                     self._update(self.train)
         except BaseException:
-            self._abandon_episodes()
+            if self._collector is not None:
+                self._active_collector().abandon()
+                self._collector.abandon()
+            self._collector = self._last_obs = None
             raise
         if log_interval is not None and self.num_timesteps > self._last_dump:
             self.dump_logs()
@@ -281,7 +311,7 @@ class ThetaAlgorithm(Checkpointed):
     def _start_collector(self) -> None:
         assert self.env is not None and self._last_episode_starts is not None
         self._collector = VecEnvCollector(self, self.env, self._last_obs, self._last_episode_starts)
-        self._begin_collecting()
+        self._begin_collecting(self._collector.flat_obs[0])
 
     def _rollout(self, callback: BaseCallback) -> bool:
         assert self.env is not None
@@ -290,16 +320,11 @@ class ThetaAlgorithm(Checkpointed):
             self._last_obs, self._last_episode_starts = self.env.reset(), np.ones(self.n_envs, bool)  # type: ignore[assignment]
             self._start_collector()
         before = self.num_timesteps
-        going_on = self._active_collector().collect(callback, self._total_timesteps)
+        going_on = self._collect(callback)
         self._lifetime_steps += self.num_timesteps - before
         self._steps_since_update += self.num_timesteps - before
         self._current_progress_remaining = self._progress_remaining()
         return going_on
-
-    def _abandon_episodes(self) -> None:
-        if self._collector is not None:
-            self._collector.abandon()
-        self._collector = self._last_obs = None
 
     def _whole_or_undone(self, change: Callable[[], None]) -> None:
         """Make a change of the weights. If it raises, is interrupted or diverges, put everything back."""
@@ -313,7 +338,10 @@ class ThetaAlgorithm(Checkpointed):
             with th.enable_grad(), np.errstate(over="ignore", invalid="ignore"):
                 change()
             self._theta_checksum = self._checksum()
-            weights = [w.data.ravel() for own in self._optimizers() for g in own.param_groups for w in g["params"]]
+            groups = [
+                group for own in (self.policy.optimizer, self.critic_optimizer) if own for group in own.param_groups
+            ]
+            weights = [weight.data.ravel() for group in groups for weight in group["params"]]
             # A norm overflows long before the weights do, which catches a divergence while they are still usable.
             if not math.isfinite(sum(float(weight @ weight) for weight in weights)):
                 raise ValueError("The update diverged and was undone: lower the learning rates or the noise")
@@ -321,13 +349,20 @@ class ThetaAlgorithm(Checkpointed):
             complete(undo)
             raise
 
+    def _set_learning_rates(self, progress_remaining: float | None = None) -> None:
+        for name, optimizer in (
+            ("learning_rate", self.policy.optimizer),
+            ("critic_learning_rate", self.critic_optimizer),
+        ):
+            if optimizer is not None:
+                update_learning_rate(optimizer, self._scheduled(name, progress_remaining))
+
     def _update(self, train: Callable[[], None], progress_remaining: float | None = None) -> None:
-        """Make an update: set its learning rate, keep it whole, and count it."""
-        learning_rate = self._scheduled("learning_rate", progress_remaining)
-        update_learning_rate(self.policy.optimizer, learning_rate)
+        """Make an update: set its learning rates, keep it whole, and count it."""
+        self._set_learning_rates(progress_remaining)
         self._whole_or_undone(train)
         self._n_updates, self._steps_since_update = self._n_updates + 1, 0
-        self._record({"learning_rate": learning_rate, "n_updates": self._n_updates})
+        self._record({"learning_rate": self.policy.optimizer.param_groups[0]["lr"], "n_updates": self._n_updates})
 
     # Logs.
 

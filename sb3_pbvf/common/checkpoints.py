@@ -4,17 +4,18 @@ import inspect
 import io
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnvWrapper, unwrap_vec_normalize
 
 from sb3_pbvf.checks import check_keys
-from sb3_pbvf.common.migrations import migrate
+from sb3_pbvf.common.migrations import migrate, migrate_arrays
 from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
@@ -22,12 +23,27 @@ from sb3_pbvf.policies.arrays import to_numpy
 SelfModel = TypeVar("SelfModel", bound="Checkpointed")
 
 # The arguments that decide which networks a model has.
-_SHAPING_ARGUMENTS = {"baseline", "critic_type", "critic_kwargs", "encoding", "n_probes", "local_behaviour"}
+_SHAPING_ARGUMENTS = {
+    "baseline",
+    "critic_type",
+    "critic_class",
+    "critic_kwargs",
+    "encoding",
+    "n_probes",
+    "local_behaviour",
+}
 
 
-def arrays_of(archive: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The content of an .npz file. Under NumPy 2.0 and 2.1, format 1 stored an argument of ``savez`` as an array."""
-    return {name: archive[name] for name in archive if name != "allow_pickle"}
+def argument_names(cls: type) -> list[str]:
+    """All that a class takes by name, also those arguments that it passes on as ``**kwargs``."""
+    names: list[str] = []
+    for own in cls.__mro__:
+        if "__init__" in vars(own) and own is not object:
+            parameters = list(inspect.signature(vars(own)["__init__"]).parameters.values())[1:]
+            names += [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+                break
+    return names
 
 
 class Checkpointed(BaseAlgorithm):
@@ -36,6 +52,9 @@ class Checkpointed(BaseAlgorithm):
     #: What the arguments that a user leaves open stand for. Each model has its own copy, which is saved with it and
     #: also holds all the policy's defaults.
     defaults: dict[str, Any] = {"policy_kwargs": {}}  # noqa: RUF012
+    #: Beside the policy: the modules and optimizers whose state is saved, unless they are None; and what is made anew.
+    saved_parts: ClassVar[tuple[str, ...]] = ()
+    rebuilt_parts: ClassVar[tuple[str, ...]] = ()
     policy: ThetaPolicy
     _format_version: int
     _algorithm: str
@@ -75,23 +94,35 @@ class Checkpointed(BaseAlgorithm):
         kwargs = {name: value for name, value in own.items() if value != todays[name]} | given
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **kwargs)
         # What such a subclass sets by itself is no default of ours.
-        used = {name: value for name, value in own.items() if name in given or policy.arguments[name] == value}
+        used = {name: value for name, value in own.items() if name in given or getattr(policy, name) == value}
         self.defaults = self.defaults | {"policy_kwargs": used}
         return policy
 
-    def _critic_kwargs(self, defaults: dict[str, Any], given: dict[str, Any] | None) -> dict[str, Any]:
+    def _critic_kwargs(self, defaults: dict[str, Any], given: dict[str, Any] | None, cls: type) -> dict[str, Any]:
         """The defaults, then the critic's part of SB3's ``net_arch`` dict, then ``critic_kwargs``."""
-        check_keys("critic_kwargs", given or {}, defaults)
+        own = [
+            name
+            for name in argument_names(cls)
+            if name not in ("policy", "encoding", "action_size", "alive_bonus_offset")
+        ]
+        check_keys("critic_kwargs", given or {}, dict.fromkeys([*defaults, *own]))
         net_arch, kwargs = self.policy_kwargs.get("net_arch"), dict(defaults)
         if isinstance(net_arch, dict) and "net_arch" in defaults:
             kwargs["net_arch"] = net_arch.get("qf", net_arch.get("vf", defaults["net_arch"]))
         return kwargs | (given or {})
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_last_original_obs"]
+        return [
+            *super()._excluded_save_params(),
+            *self.rebuilt_parts,
+            "_last_original_obs",
+            "experience",
+            "critic_optimizer",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], ["_experience"]
+        parts = [name for name in self.saved_parts if recursive_getattr(self, name, None) is not None]
+        return ["policy", "policy.optimizer", *parts], ["_experience"]
 
     def save(
         self,
@@ -121,9 +152,7 @@ class Checkpointed(BaseAlgorithm):
         **kwargs: Any,
     ) -> SelfModel:
         """Load as SB3 does. Further keywords replace the saved arguments, and misspelt ones are refused."""
-        parameters = inspect.signature(cls).parameters.values()
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
-            check_keys(f"{cls.__name__}.load", kwargs, [parameter.name for parameter in parameters])
+        check_keys(f"{cls.__name__}.load", kwargs, argument_names(cls))
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
         # Set last, because the saved returns and values must be read under the discount that they were made with.
@@ -135,7 +164,7 @@ class Checkpointed(BaseAlgorithm):
             if shaping := sorted(kwargs.keys() & _SHAPING_ARGUMENTS):
                 raise ValueError(f"{error}\nNote that {shaping} must fit the networks in the checkpoint") from error
             raise
-        model._restore_experience(arrays_of(np.load(io.BytesIO(to_numpy(model._experience).tobytes()))))
+        model._restore_experience(migrate_arrays(np.load(io.BytesIO(to_numpy(model._experience).tobytes()))))
         model._experience = th.empty(0, dtype=th.uint8)
         if gamma is not None:
             model.gamma = gamma  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from sb3_pbvf.checks import check_finite
 from sb3_pbvf.common.resets import ResetWatch
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.actor import Actor
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.network import ThetaBatch
 
 # The rollout buffer's limits, which bound its memory even if no episode ends.
 ROLLOUT_STEPS, ROLLOUT_BYTES = 1024, 32e6
@@ -24,12 +24,12 @@ PARTIAL = -1
 class Segment(NamedTuple):
     """Consecutive steps of one policy in one episode."""
 
-    policy: Policies
+    policy: ThetaBatch
     env: int
     #: The episode's place in the order of starting, or ``PARTIAL``.
     episode: int
     #: One more row than there are steps: the last is where the segment led. Workers thin out those of long episodes.
-    rows: np.ndarray
+    obs: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
     #: Whether the episode begins here, whether it ends here, and whether it ends by itself and not at a time limit.
@@ -50,7 +50,7 @@ class Learner(Protocol):
     #: Of Gaussian noise added to the actions.
     action_std: float
 
-    def next_policy(self) -> tuple[Policies, float]:
+    def next_policy(self) -> tuple[ThetaBatch, float]:
         """The next policy to run, and for how many steps; infinity means until its episode ends."""
 
     def record_step(self, obs: Any, dones: np.ndarray) -> bool:
@@ -89,13 +89,13 @@ class CallbackLocals(dict):
         return self[key] if key in self else default  # noqa: SIM401
 
 
-def close_episode(rows: np.ndarray, final_obs: Any, terminated: bool, flatten: Callable[[Any], np.ndarray]) -> bool:
+def close_episode(flat_obs: np.ndarray, final_obs: Any, terminated: bool, flatten: Callable[[Any], np.ndarray]) -> bool:
     """Write an episode's final observation into the last row, and say whether there was one."""
     parts = final_obs.values() if isinstance(final_obs, dict) else [final_obs]
     row = None if any(part is None for part in parts) else flatten(final_obs)
     # Nothing follows a termination, so its observation may be anything: a simulator that blew up gives NaN.
     is_known = row is not None and not (terminated and not np.isfinite(row).all())
-    rows[-1] = row if is_known else rows[-2]
+    flat_obs[-1] = row if is_known else flat_obs[-2]
     return is_known
 
 
@@ -111,18 +111,18 @@ class VecEnvCollector:
 
     def __init__(self, learner: Learner, env: VecEnv, obs: Any, episode_starts: np.ndarray) -> None:
         self.learner, self.obs, self.n_parallel = learner, obs, env.num_envs
-        self.layout, head, n_envs = learner.policy.layout, learner.policy.head, env.num_envs
+        self.layout, action_dist, n_envs = learner.policy.layout, learner.policy.action_dist, env.num_envs
         self.watch = ResetWatch(env)
         self.actor = Actor(learner.policy.network, n_envs, learner.rng, learner.action_std)
         # The actor computes in double precision, and NumPy is fastest when it need not cast.
         dtype = self.layout.dtype if self.layout.has_images else np.dtype(np.float64)
         self.length = int(np.clip(ROLLOUT_BYTES / (n_envs * self.layout.size * dtype.itemsize), 1, ROLLOUT_STEPS))
-        self.rows = np.zeros((self.length + 1, n_envs, self.layout.size), dtype)
-        self.actions: np.ndarray = np.zeros((self.length, n_envs, head.action_size), head.action_dtype)
+        self.flat_obs = np.zeros((self.length + 1, n_envs, self.layout.size), dtype)
+        self.actions: np.ndarray = np.zeros((self.length, n_envs, action_dist.action_size), action_dist.action_dtype)
         self.rewards: list[list[float]] = []
         self._cut_views()
-        self.rows[0] = self.layout.flatten(obs)
-        check_finite("an observation from the environment's reset", self.rows[0])
+        self.flat_obs[0] = self.layout.flatten(obs)
+        check_finite("an observation from the environment's reset", self.flat_obs[0])
         self.time = self.clock = 0  # In the rollout buffer, and in all.
         self.segment_starts = [0] * n_envs
         self.is_first: list[bool] = episode_starts.tolist()
@@ -137,10 +137,10 @@ class VecEnvCollector:
 
     def _cut_views(self) -> None:
         # Indexing a list is several times cheaper than indexing an array.
-        self.row_views, self.action_views = list(self.rows), list(self.actions)
+        self.obs_views, self.action_views = list(self.flat_obs), list(self.actions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"row_views": None, "action_views": None}
+        return vars(self) | {"obs_views": None, "action_views": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -161,7 +161,7 @@ class VecEnvCollector:
         assert env is not None
         vec_normalize = unwrap_vec_normalize(env)
         flatten, is_flat, act, to_env = self.layout.flatten, self.layout.is_flat, self.actor.act, self.actor.to_env
-        row_views, action_views, n_envs = self.row_views, self.action_views, env.num_envs
+        obs_views, action_views, n_envs = self.obs_views, self.action_views, env.num_envs
         # SB3 stands this in for no callback at all.
         is_watched = type(callback) is not ConvertCallback or callback.callback is not None
         going_on, pauses, is_due, next_expiry = True, False, False, min(self.expiries)
@@ -176,13 +176,13 @@ class VecEnvCollector:
                     self._draw()
                     next_expiry = min(self.expiries)
                 own_actions, obs = action_views[time], self.obs
-                own_actions[...] = act(row_views[time])
+                own_actions[...] = act(obs_views[time])
                 actions = to_env(own_actions)
                 watch.stepping = True
                 new_obs, rewards, dones, infos = env.step(actions)
                 watch.stepping = False
                 raw_rewards = None if vec_normalize is None else _reward_record(vec_normalize)
-                row_views[time + 1][...] = new_obs if is_flat else flatten(new_obs)
+                obs_views[time + 1][...] = new_obs if is_flat else flatten(new_obs)
                 learner.num_timesteps += n_envs
                 if is_watched:
                     self.open_step = new_obs, rewards, dones, infos, raw_rewards
@@ -225,16 +225,16 @@ class VecEnvCollector:
     def _flush(self) -> None:
         for index in range(self.n_parallel):
             self._hand_over(index)
-        self.rows[0] = self.rows[self.time]
+        self.flat_obs[0] = self.flat_obs[self.time]
         if self.open_step:
-            self.rows[1], self.actions[0] = self.rows[self.time + 1], self.actions[self.time]
+            self.flat_obs[1], self.actions[0] = self.flat_obs[self.time + 1], self.actions[self.time]
         self.time, self.rewards, self.segment_starts = 0, [], [0] * self.n_parallel
 
     def _hand_over(self, index: int, final_info: dict[str, Any] | None = None) -> None:
         start, end = self.segment_starts[index], self.time
         if start == end:
             return
-        rows = self.rows[start : end + 1, index].astype(self.layout.dtype)
+        flat_obs = self.flat_obs[start : end + 1, index].astype(self.layout.dtype)
         actions, rewards = (
             self.actions[start:end, index].copy(),
             np.array([own[index] for own in self.rewards[start:end]], float),
@@ -245,12 +245,12 @@ class VecEnvCollector:
             # The environment has reset itself: the last row belongs to the next episode.
             terminated = not final_info.get("TimeLimit.truncated", False)
             final_obs = final_info.get("terminal_observation")
-            has_final_obs = close_episode(rows, final_obs, terminated, self.layout.flatten_one)
-        check_finite(f"an observation of environment {index}", rows)
+            has_final_obs = close_episode(flat_obs, final_obs, terminated, self.layout.flatten_one)
+        check_finite(f"an observation of environment {index}", flat_obs)
         check_finite(f"a reward of environment {index}", rewards)
         policy, episode = self.policies[index], self.episodes[index]
         self.learner.store(
-            Segment(policy, index, episode, rows, actions, rewards, first, done, terminated, has_final_obs)
+            Segment(policy, index, episode, flat_obs, actions, rewards, first, done, terminated, has_final_obs)
         )
 
 

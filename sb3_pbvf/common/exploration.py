@@ -1,18 +1,22 @@
 """Noise in parameter space."""
 
 import numpy as np
-import torch as th
 
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.network import Network, Policies
+from sb3_pbvf.policies.network import Network, ThetaBatch
+
+# How far along a direction its effect is measured: clear of rounding errors, and short enough to be nearly linear.
+_PROBE_LENGTH = 0.1
+# The first calibration averages several directions on a few made-up states. Later ones add one direction each to a
+# running mean with this weight, which follows the policy within about five updates.
+_FIRST_DIRECTIONS, _FIRST_STATES, _CALIBRATION_RATE = 8, 16, 0.2
 
 
-def output_change(network: Network, policy: Policies, directions: np.ndarray, rows: np.ndarray) -> float:
-    """The root mean square change of the outputs on ``rows``, per unit moved along the directions."""
-    step = 0.1
-    thetas = np.concatenate([policy.theta, policy.theta + step * directions])
-    outputs = network.outputs(policy._replace(theta=thetas), rows[None])
-    return float(np.sqrt(np.square(outputs[1:] - outputs[0]).mean())) / step
+def output_change(network: Network, policy: ThetaBatch, directions: np.ndarray, obs: np.ndarray) -> float:
+    """The root mean square change of the outputs on ``obs``, per unit moved along the directions."""
+    thetas = np.concatenate([policy.theta, policy.theta + _PROBE_LENGTH * directions])
+    outputs = network.outputs(policy._replace(theta=thetas), obs[None])
+    return float(np.sqrt(np.square(outputs[1:] - outputs[0]).mean())) / _PROBE_LENGTH
 
 
 class Perturber:
@@ -41,18 +45,19 @@ class Perturber:
     def _directions(self, n: int) -> np.ndarray:
         return self.rng.standard_normal((n, self.network.size), np.float32) * self.shape
 
-    def begin(self, first_rows: np.ndarray, typical_rows: np.ndarray | None) -> None:
+    def begin(self, first_obs: np.ndarray, typical_obs: np.ndarray | None) -> None:
         """Get ready to draw, from the observations after a reset and, if there are any, typical ones."""
-        self.policy.prime(first_rows)
-        self.calibrate(self.policy.plausible_rows(16, self.rng) if typical_rows is None else typical_rows)
+        self.policy.prime(first_obs)
+        self.calibrate(self.policy.plausible_obs(_FIRST_STATES, self.rng) if typical_obs is None else typical_obs)
 
-    def calibrate(self, rows: np.ndarray) -> None:
+    def calibrate(self, obs: np.ndarray) -> None:
         """Track how far a unit of noise moves the outputs on some typical observations."""
         if self.calibrates:
-            directions = self._directions(1 if self.sensitivity else 8)
-            measured = output_change(self.network, self.policy.snapshot(), directions, rows)
+            directions = self._directions(1 if self.sensitivity else _FIRST_DIRECTIONS)
+            measured = output_change(self.network, self.policy.snapshot(), directions, obs)
             if 0 < measured < np.inf:
-                self.sensitivity = float(np.sqrt(0.8 * (self.sensitivity or measured) ** 2 + 0.2 * measured**2))
+                kept = (1 - _CALIBRATION_RATE) * (self.sensitivity or measured) ** 2
+                self.sensitivity = float(np.sqrt(kept + _CALIBRATION_RATE * measured**2))
 
     def noise(self, n: int, std: float, mirrored: bool) -> np.ndarray:
         """``n`` perturbations, rounded up to whole pairs of opposite sign if ``mirrored``."""
@@ -60,19 +65,7 @@ class Perturber:
         noise *= std / (self.sensitivity or 1.0)
         return np.stack([noise, -noise], 1).reshape(-1, noise.shape[1]) if mirrored else noise
 
-    def step(self, gradient: np.ndarray, length: float, rows: np.ndarray) -> None:
-        """Move the policy along a gradient (1, parameters) in the noise's own metric, by ``length`` in its units."""
-        direction = gradient.astype(np.float64) * self.shape
-        if not (norm := np.sqrt(np.square(direction).mean())):
-            return
-        direction = (direction * self.shape / norm).astype(np.float32)
-        if self.calibrates:
-            # A gradient moves the outputs far more than noise of its size does, so it is measured smaller.
-            direction *= 0.1
-            direction /= max(output_change(self.network, self.policy.snapshot(), direction, rows), 1e-6)
-        self.policy.theta.data.add_(th.as_tensor(direction[0], device=self.policy.device) * length)
-
-    def draw(self, std: float, mirrored: bool) -> list[Policies]:
+    def draw(self, std: float, mirrored: bool) -> list[ThetaBatch]:
         """One policy, or a mirrored pair."""
         centre = self.policy.snapshot()
         return [centre._replace(theta=centre.theta + noise) for noise in self.noise(1, std, mirrored)]

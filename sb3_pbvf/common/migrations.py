@@ -1,7 +1,9 @@
 """Brings models of released formats up to the present one. The values here are history, and never change."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
@@ -93,3 +95,9 @@ def migrate(model: Any, version: int) -> None:
     """Complete the attributes of a model that has just been read from a checkpoint of this format."""
     if version < 2:
         _from_format_1(model)
+
+
+def migrate_arrays(archive: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Saved experience under today's names. Under NumPy 2.0 and 2.1, format 1 also stored an argument of ``savez``."""
+    renamed = {"rows": "obs", "next_rows": "next_obs", "draws": "policy_ids"}
+    return {renamed.get(name, name): archive[name] for name in archive if name != "allow_pickle"}

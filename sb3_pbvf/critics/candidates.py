@@ -1,37 +1,55 @@
-"""Policies that a user asks a critic about, in any of the forms that users hold them."""
+"""The policies that a critic is asked about, in any of the forms that users hold them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch as th
 
 from sb3_pbvf.checks import check_finite
-from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.network import ThetaBatch
 
-# Draws from which the mean and spread of a foreign stochastic policy's actions are estimated.
-_N_DRAWS = 64
+# Samples of a foreign stochastic policy's action: enough to give its mean to an eighth of its deviation.
+_N_SAMPLES = 64
+# Thetas that are valued at once, which bounds the memory that their outputs take.
+_CHUNK = 1024
+_NEEDS_PROBING = 'This critic reads flat parameters of one architecture: train with encoding="probing"'
+
+
+class Candidates(Protocol):
+    """Some policies, as an encoding sees them. For our own policies, both views are differentiable in theta."""
+
+    def behaviour(self, obs: th.Tensor) -> th.Tensor:
+        """Their mean actions, and any spreads, on flat observations (states, size): (policies, states, features)."""
+
+    def thetas_like(self, policy: ThetaPolicy) -> th.Tensor:
+        """The thetas (policies, parameters) with which ``policy`` would act as they do."""
 
 
 class ThetaCandidates:
-    """Thetas of one architecture, whose outputs mean what the owner's do."""
+    """
+    Thetas of the architecture of ``policy``; by default, its own.
 
-    def __init__(self, policy: ThetaPolicy, thetas: th.Tensor | None = None) -> None:
-        self.network, self.device = policy.network, policy.device
-        self.policies = policy.current(thetas)
+    :param known: Observations, and the behaviour on them, if that has been computed already.
+    """
 
-    def behaviour(self, rows: th.Tensor) -> th.Tensor:
-        """(policies, states, features)."""
-        return self.network.behaviour(self.policies, rows.to(self.device)).to(rows.device)
+    def __init__(self, policy: ThetaPolicy, batch: ThetaBatch | None = None, known: Any = (None, None)) -> None:
+        self.network, self.batch, self.known = policy.network, batch or policy.current(), known
 
-    def encode(self, encoding: Encoding) -> th.Tensor:
-        if isinstance(encoding, ProbingEncoding):
-            return encoding.summarise(self.behaviour(encoding.probes))
-        if not encoding.network.matches(self.network):
-            raise ValueError('This critic reads flat parameters of one architecture: train with encoding="probing"')
-        return encoding(self.policies.to(encoding.current().theta.device))
+    def behaviour(self, obs: th.Tensor) -> th.Tensor:
+        if obs is self.known[0]:
+            return self.known[1]
+        return self.network.behaviour(self.batch, obs.to(self.batch.theta.device)).to(obs.device)
+
+    def thetas_like(self, policy: ThetaPolicy) -> th.Tensor:
+        _, mean, scale = policy.current()
+        if self.batch.mean.data_ptr() == mean.data_ptr():
+            return self.batch.theta
+        if not policy.network.matches(self.network):
+            raise ValueError(_NEEDS_PROBING)
+        return self.network.rebase(self.batch.to(mean.device), mean, scale)
 
 
 class ForeignCandidate:
@@ -40,21 +58,16 @@ class ForeignCandidate:
     def __init__(self, policy: Any, owner: ThetaPolicy) -> None:
         self.policy, self.owner = policy, owner
 
-    def behaviour(self, rows: th.Tensor) -> th.Tensor:
-        head = self.owner.head
-        n_draws = _N_DRAWS if head.stochastic else 1
-        observations = self.owner.layout.unflatten(np.tile(to_numpy(rows), (n_draws, 1)))
-        actions = np.asarray(self.policy.predict(observations, deterministic=not head.stochastic)[0])
-        features = head.features(th.as_tensor(head.from_env(actions), device=rows.device)).unflatten(0, (n_draws, -1))
-        return th.cat([features.mean(0), features.std(0, correction=0)], -1)[None, :, : head.behaviour_size]
+    def behaviour(self, obs: th.Tensor) -> th.Tensor:
+        dist = self.owner.action_dist
+        n_samples = _N_SAMPLES if dist.stochastic else 1
+        observations = self.owner.layout.unflatten(np.tile(to_numpy(obs), (n_samples, 1)))
+        actions = np.asarray(self.policy.predict(observations, deterministic=not dist.stochastic)[0])
+        features = dist.features(th.as_tensor(dist.from_env(actions), device=obs.device)).unflatten(0, (n_samples, -1))
+        return th.cat([features.mean(0), features.std(0, correction=0)], -1)[None, :, : dist.behaviour_size]
 
-    def encode(self, encoding: Encoding) -> th.Tensor:
-        if not isinstance(encoding, ProbingEncoding):
-            raise ValueError('This critic reads flat parameters of one architecture: train with encoding="probing"')
-        return encoding.summarise(self.behaviour(encoding.probes))
-
-
-Candidates = ThetaCandidates | ForeignCandidate
+    def thetas_like(self, policy: ThetaPolicy) -> th.Tensor:
+        raise ValueError(_NEEDS_PROBING)
 
 
 def as_thetas(name: str, values: Any, size: int) -> np.ndarray:
@@ -70,28 +83,17 @@ def as_thetas(name: str, values: Any, size: int) -> np.ndarray:
 
 
 def candidates_of(policies: Any, owner: ThetaPolicy) -> list[Candidates]:
-    """From thetas of the owner's architecture, or from a model, a policy or a list of these."""
+    """From thetas of the owner's architecture, a model or a policy, or a list of any of these."""
     if hasattr(policies, "predict"):
-        policies = [policies]
-    if isinstance(policies, Sequence) and any(hasattr(own, "predict") or _is_batch(own) for own in policies):
-        return [candidate for policy in policies for candidate in _wrap(policy, owner)]
+        for name in "observation_space", "action_space":
+            if (space := getattr(policies, name, getattr(owner, name))) != getattr(owner, name):
+                raise ValueError(f"A policy's {name} is {space}, and the critic's {getattr(owner, name)}")
+        inner = getattr(policies, "policy", policies)
+        is_alike = isinstance(inner, ThetaPolicy) and inner.acts_like(owner)
+        return [ThetaCandidates(inner) if is_alike else ForeignCandidate(policies, owner)]
     if isinstance(policies, Sequence):
+        if any(hasattr(own, "predict") or getattr(own, "ndim", 0) == 2 for own in policies):
+            return [candidates for own in policies for candidates in candidates_of(own, owner)]
         policies = [to_numpy(theta) if isinstance(theta, th.Tensor) else theta for theta in policies]
     thetas = th.as_tensor(as_thetas("policies", policies, owner.network.size), device=owner.device)
-    return [ThetaCandidates(owner, piece) for piece in thetas.split(1024)]
-
-
-def _is_batch(thetas: Any) -> bool:
-    return getattr(thetas, "ndim", 0) == 2
-
-
-def _wrap(policy: Any, owner: ThetaPolicy) -> list[Candidates]:
-    if not hasattr(policy, "predict"):
-        return candidates_of(policy, owner)
-    for name in "observation_space", "action_space":
-        if getattr(policy, name, getattr(owner, name)) != getattr(owner, name):
-            raise ValueError(f"A policy's {name} is {getattr(policy, name)}, and the critic's {getattr(owner, name)}")
-    inner = getattr(policy, "policy", policy)
-    if isinstance(inner, ThetaPolicy) and inner.acts_like(owner):
-        return [ThetaCandidates(inner)]
-    return [ForeignCandidate(policy, owner)]
+    return [ThetaCandidates(owner, owner.current(piece)) for piece in thetas.split(_CHUNK)]

@@ -5,10 +5,17 @@ import math
 
 import torch as th
 
+# Far beyond this radius the kernel is a denormal number, on which processors crawl.
+_LARGEST_RADIUS = 30
+# The grid of the likelihood's search: length scales from 1/64 to 8 times the points' typical distance, in doublings,
+# and noise from 1/4096 to 4 times the signal, in fourfold steps. It starts at that distance and a sixteenth.
+_LENGTH_EXPONENTS, _NOISE_EXPONENTS, _FIRST_CELL = range(-6, 4), range(-6, 2), (0, -2)
+# If most points coincide, their typical distance is this share of the root mean square.
+_LEAST_DISTANCE = 1e-3
+
 
 def _radii(squared: th.Tensor, length_scale: float) -> th.Tensor:
-    # Far beyond 30 the kernel is a denormal number, on which processors crawl.
-    return (squared.sqrt() * (math.sqrt(3) / length_scale)).clamp_max_(30)
+    return (squared.sqrt() * (math.sqrt(3) / length_scale)).clamp_max_(_LARGEST_RADIUS)
 
 
 def matern(squared: th.Tensor, length_scale: float) -> th.Tensor:
@@ -87,29 +94,31 @@ class AveragedProcess(GaussianProcess):
     """
 
     def __init__(self, points: th.Tensor, targets: th.Tensor, length_scale: float, noise: float, contexts: th.Tensor):
-        self.likeness = matern(th.cdist(contexts, contexts).square_().fill_diagonal_(0), 1.0).div_(2)
+        self.context_kernel = matern(th.cdist(contexts, contexts).square_().fill_diagonal_(0), 1.0).div_(2)
         super().__init__(points, targets, length_scale, noise)
-        typical = self.likeness.mean(0)
+        typical = self.context_kernel.mean(0)
         self.prior_mean = self.prior_mean + typical @ self.weights
         self.weights = self.weights * (typical[:, None] + 0.5)
 
     def _covariance(self, squared: th.Tensor) -> th.Tensor:
-        return super()._covariance(squared).mul_(self.likeness + 0.5).add_(self.likeness)
+        return super()._covariance(squared).mul_(self.context_kernel + 0.5).add_(self.context_kernel)
 
 
 def most_likely_process(points: th.Tensor, targets: th.Tensor) -> GaussianProcess:
     """The process whose length scale and noise maximise the marginal likelihood, by a search on a grid of doublings."""
     centred = points - points.median(0).values
     squared = th.cdist(centred, centred).square().fill_diagonal_(0)
-    typical = max(float(squared.median().sqrt()), float(squared.mean().sqrt()) * 1e-3, 1e-6)
+    typical = max(float(squared.median().sqrt()), float(squared.mean().sqrt()) * _LEAST_DISTANCE, 1e-6)
 
     def make(cell: tuple[int, int]) -> GaussianProcess:
         return GaussianProcess(points, targets, typical * 2.0 ** cell[0], 4.0 ** cell[1], squared)
 
     likelihood = functools.cache(lambda cell: make(cell).log_likelihood())
-    best, previous = (0, -2), None
+    best, previous = _FIRST_CELL, None
     while best != previous:
         previous = best
         around = [(best[0] + i, best[1] + j) for i, j in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1))]
-        best = max((cell for cell in around if -6 <= cell[0] <= 3 and -6 <= cell[1] <= 1), key=likelihood)
+        best = max(
+            (cell for cell in around if cell[0] in _LENGTH_EXPONENTS and cell[1] in _NOISE_EXPONENTS), key=likelihood
+        )
     return make(best)

@@ -4,8 +4,10 @@ from typing import Any
 
 import torch as th
 
-# Gradients' moments are sampled, and their eigenvectors renewed, every so many steps.
+# Gradients' moments are sampled, and their eigenvectors renewed, every so many steps: the moments drift slowly
+# once the first steps are past, and a renewal costs several steps.
 _SAMPLING_INTERVAL, _RENEWAL_INTERVAL, _EARLY_RENEWALS = 5, 100, (10, 30)
+# The moments then span one renewal interval.
 _SAMPLE_WEIGHT = 0.05
 #: Eigenvectors cost the cube of a matrix's side.
 LONGEST_SIDE = 512

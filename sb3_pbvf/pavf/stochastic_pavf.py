@@ -1,5 +1,6 @@
 """Stochastic PAVF: an off-policy actor-critic with Q(s, a, θ)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,33 +8,33 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_pbvf.checks import check_flag, check_number
-from sb3_pbvf.common.replay_buffer import Transitions
-from sb3_pbvf.common.temporal_difference import TemporalDifferenceAlgorithm
+from sb3_pbvf.critics.encodings import Encoding
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
-from sb3_pbvf.policies.box_heads import GaussianHead
+from sb3_pbvf.td.algorithm import TemporalDifferenceAlgorithm
+from sb3_pbvf.td.buffer import Transitions
+from sb3_pbvf.td.critic import TransitionCritic
+from sb3_pbvf.td.equations import actor_objective, importance_ratios, stochastic_surrogate
+from sb3_pbvf.td.settings import DEFAULTS
+
+# Stratified actions over which an estimate averages: a first action's quantiles, to a sixty-fourth.
+_N_FIRST_ACTIONS = 64
 
 
 class StochasticPAVF(TemporalDifferenceAlgorithm):
     """
     The parameter-based action value function of Faccio, Kirsch and Schmidhuber (2021), for a stochastic policy.
 
+    The critic learns Q(s, a, θ̃) = r + γ Q(s′, a′, θ̃), with a′ ~ π_θ̃.
     The actor's gradient is E_{s, a ~ π_b}[π(a|s) / π_b(a|s) · (Q ∇θ log π(a|s) + ∇θ Q)].
 
     :param theta_gradient: Keep the ∇θ Q term. Without it, this is the gradient of Degris et al. (2012).
     :param reparameterize: For a Gaussian policy, estimate that gradient without weights, by differentiating Q
         through fresh actions. Softmax and mixture policies always use the weights.
     :param max_ratio: Truncate the importance weights here, which trades variance for bias; None does not.
-
-    The other arguments are those of ``TemporalDifferenceAlgorithm``, and SB3's.
     """
 
-    defaults = TemporalDifferenceAlgorithm.defaults | {
-        "policy_kwargs": {"activation_fn": th.nn.ReLU, "stochastic": True}
-    }
-    theta_gradient: bool
-    reparameterize: bool
-    max_ratio: float | None
+    defaults = DEFAULTS | {"policy_kwargs": DEFAULTS["policy_kwargs"] | {"stochastic": True}}
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         relabel_std: float | None = 0.2,
         reparameterize: bool = True,
         max_ratio: float | None = 10.0,
-        encoding: str = "probing",
+        encoding: str | type[Encoding] = "probing",
         n_probes: int = 32,
         buffer_size: int | None = None,
         learning_starts: int = 500,
@@ -63,6 +64,7 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         target_update_interval: int = 14,
         saturation_coef: float = 4e-3,
         critic_kwargs: dict[str, Any] | None = None,
+        critic_class: type[TransitionCritic] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -71,7 +73,17 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
     ) -> None:
-        super().__init__(locals())
+        self.theta_gradient, self.reparameterize, self.max_ratio = theta_gradient, reparameterize, max_ratio
+        super().__init__(
+            policy, env, learning_rate=learning_rate, critic_learning_rate=critic_learning_rate, gamma=gamma,
+            delta_std=delta_std, scale_noise=scale_noise, encoding=encoding, n_probes=n_probes, buffer_size=buffer_size,
+            gradient_steps=gradient_steps, batch_size=batch_size, critic_class=critic_class,
+            critic_kwargs=critic_kwargs, resample_freq=resample_freq, relabel_std=relabel_std,
+            learning_starts=learning_starts, actor_batch_size=actor_batch_size, train_freq=train_freq,
+            policy_delay=policy_delay, n_steps=n_steps, tau=tau, target_update_interval=target_update_interval,
+            saturation_coef=saturation_coef, stats_window_size=stats_window_size, tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs, verbose=verbose, seed=seed, device=device, _init_setup_model=_init_setup_model,
+        )  # fmt: skip
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -81,44 +93,33 @@ class StochasticPAVF(TemporalDifferenceAlgorithm):
             check_number("max_ratio", self.max_ratio, 1)
 
     def _setup_algorithm(self) -> None:
-        if not self.policy.head.stochastic:
+        if not self.policy.action_dist.stochastic:
             raise ValueError("StochasticPAVF needs a stochastic policy: use PAVF for a deterministic one")
         super()._setup_algorithm()
 
-    def _action_size(self) -> int:
-        return self.policy.head.feature_size
-
-    def _taken(self, batch: Transitions) -> th.Tensor:
-        return self.policy.head.features(batch.actions)
-
-    def _chosen(self, outputs: th.Tensor) -> th.Tensor:
-        head = self.policy.head
-        actions: np.ndarray = head.sample(to_numpy(outputs), self.rng).astype(head.action_dtype)
-        return head.features(th.as_tensor(actions, device=outputs.device))
+    def _actions_chosen(self, outputs: th.Tensor) -> th.Tensor:
+        action_dist = self.policy.action_dist
+        actions: np.ndarray = action_dist.sample(to_numpy(outputs), self.rng).astype(action_dist.action_dtype)
+        return action_dist.features(th.as_tensor(actions, device=outputs.device))
 
     def _first_actions(self, behaviour: th.Tensor) -> th.Tensor:
         # A fixed sample, so that an estimate is the same each time it is asked for.
-        return self.policy.head.sample_features(behaviour, 64, np.random.default_rng(0))
+        return self.policy.action_dist.sample_features(behaviour, _N_FIRST_ACTIONS, np.random.default_rng(0))
 
-    def _teach(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
-        # The fresh actions are the student's draws: teaching must not change the rest of this model's run.
-        own, self.rng = self.rng, rng
-        try:
-            super()._teach(student, n_steps, rng)
-        finally:
-            self.rng = own
-
-    def _objective(self, batch: Transitions, outputs: th.Tensor, encoding: th.Tensor) -> th.Tensor:
-        head, rows = self.policy.head, batch.rows[None]
-        encoding = encoding if self.theta_gradient else encoding.detach()
-        if self.reparameterize and isinstance(head, GaussianHead):
-            return self.critic(rows, head.features(head.sample(outputs, self.rng)).float(), encoding).mean()
-        # A surrogate: the weight and the advantage are constants, and the gradient flows through log π and Q.
-        log_probs = head.distribution(outputs).log_prob(batch.actions)
-        values = self.critic(rows, self._taken(batch)[None], encoding)
+    def _objective(
+        self, critic: Callable, outputs: th.Tensor, encoding: th.Tensor, batch: Transitions, rng: np.random.Generator
+    ) -> th.Tensor:
+        dist = self.policy.action_dist
+        if self.reparameterize and dist.is_reparameterizable:
+            return actor_objective(
+                critic, dist.features(dist.sample(outputs, rng)).float(), encoding, self.theta_gradient
+            )
+        log_probs = dist.distribution(outputs).log_prob(batch.actions)
+        values = critic(self._actions_taken(batch)[None], encoding if self.theta_gradient else encoding.detach())
         with th.no_grad():
-            ratios = (log_probs - head.distribution(batch.outputs).log_prob(batch.actions)).exp()
-            ratios = ratios.clamp_max(self.max_ratio or th.finfo(ratios.dtype).max)
-            # The value of the mean action depends on the state alone, so subtracting it adds no bias.
-            advantages = values - self.critic(rows, head.behaviour(outputs)[..., : head.feature_size], encoding)
-        return (ratios * (advantages * log_probs + values)).mean()
+            ratios = importance_ratios(
+                log_probs, dist.distribution(batch.outputs).log_prob(batch.actions), self.max_ratio
+            )
+            # The value of the mean action.
+            baselines = critic(dist.behaviour(outputs)[..., : dist.feature_size], encoding)
+        return stochastic_surrogate(ratios, log_probs, values, baselines)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_pbvf.policies.network import Network, Policies, Views
+from sb3_pbvf.policies.network import Network, ThetaBatch, Views
 
 # Up to this many values, Python compares them with their bounds faster than NumPy does.
 _FEW_VALUES = 48
@@ -15,8 +15,8 @@ class Actor:
     """Acts in all environments at once. The layer views are cut once, and new policies are written under them."""
 
     def __init__(self, network: Network, n_envs: int, rng: np.random.Generator, action_std: float = 0.0) -> None:
-        self.network, self.head, self.rng, self.action_std = network, network.head, rng, action_std
-        self.stochastic, self.mode = self.head.stochastic, self.head.mode
+        self.network, self.action_dist, self.rng, self.action_std = network, network.action_dist, rng, action_std
+        self.stochastic, self.mode = self.action_dist.stochastic, self.action_dist.mode
         self.theta = np.zeros((n_envs, network.size), np.float32)
         self.mean, self.scale = np.zeros((2, n_envs, 1, network.layout.size))
         # With the statistics folded into it, a dense first layer reads raw observations from `low` to `high`.
@@ -24,7 +24,7 @@ class Actor:
         self.raw_layer = np.zeros((n_envs, n_inputs * self.reads_raw, width)), np.zeros((n_envs, 1, width))
         self.low, self.high = np.zeros((2, n_envs, network.layout.size))
         self.is_small = n_envs == 1 and self.reads_raw and n_inputs <= _FEW_VALUES
-        self.to_env = self.head.sender(exact=not action_std)
+        self.to_env = self.action_dist.sender(exact=not action_std)
         self._cut_views()
 
     def _cut_views(self) -> None:
@@ -40,7 +40,7 @@ class Actor:
         vars(self).update(state)
         self._cut_views()
 
-    def assign(self, index: int, policy: Policies) -> None:
+    def assign(self, index: int, policy: ThetaBatch) -> None:
         self.theta[index], self.mean[index], self.scale[index] = policy
         if self.reads_raw:
             (weights, biases), (raw_weights, raw_biases) = self.views.layers[0], self.raw_layer
@@ -52,14 +52,14 @@ class Actor:
             if self.is_small:
                 self.low_list, self.high_list = self.low[0].tolist(), self.high[0].tolist()
 
-    def act(self, rows: np.ndarray) -> np.ndarray:
-        """Actions (environments, action size) in the head's units, for rows (environments, row size)."""
-        if self.is_small and all(map(le, self.low_list, own := rows.tolist()[0])) and all(map(le, own, self.high_list)):
-            outputs = self.network.run(self.raw_views, rows, np.ndarray.dot)
-        elif self.reads_raw and not self.is_small and not np.count_nonzero((rows < self.low) | (rows > self.high)):
-            outputs = self.network.run(self.raw_views, rows[:, None])[:, 0]
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        """Actions (environments, action size) in the distribution's units, for flat observations."""
+        if self.is_small and all(map(le, self.low_list, own := obs.tolist()[0])) and all(map(le, own, self.high_list)):
+            outputs = self.network.run(self.raw_views, obs, np.ndarray.dot)
+        elif self.reads_raw and not self.is_small and not np.count_nonzero((obs < self.low) | (obs > self.high)):
+            outputs = self.network.run(self.raw_views, obs[:, None])[:, 0]
         else:
-            inputs = self.network.normalizer.bound((rows[:, None] - self.mean) * self.scale)
+            inputs = self.network.normalizer.bound((obs[:, None] - self.mean) * self.scale)
             outputs = self.network.run(self.views, inputs.astype(np.float32))[:, 0]
-        actions = self.head.sample(outputs, self.rng) if self.stochastic else self.mode(outputs)
+        actions = self.action_dist.sample(outputs, self.rng) if self.stochastic else self.mode(outputs)
         return actions + self.rng.normal(0, self.action_std, actions.shape) if self.action_std else actions

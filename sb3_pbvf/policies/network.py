@@ -11,7 +11,7 @@ import torch as th
 from torch import nn
 
 from sb3_pbvf.policies.arrays import Array, cast, namespace, to_numpy
-from sb3_pbvf.policies.heads import ActionHead
+from sb3_pbvf.policies.distributions import ActionDistribution
 from sb3_pbvf.policies.normalizer import Normalizer
 from sb3_pbvf.policies.observations import ObservationLayout
 
@@ -20,11 +20,11 @@ _NUMPY_ACTIVATIONS: dict[type, Callable] = {nn.Tanh: np.tanh, nn.ReLU: partial(n
 _CHUNK_VALUES = 2_000_000
 
 
-class Policies(NamedTuple):
+class ThetaBatch(NamedTuple):
     """
     Thetas (policies, parameters), each with the observation statistics that give it its meaning.
 
-    ``mean`` and ``scale`` are (policies, row size), or have one row if all the policies share it.
+    ``mean`` and ``scale`` are (policies, observation size), or have one row if all the policies share it.
     """
 
     theta: Array
@@ -32,22 +32,22 @@ class Policies(NamedTuple):
     scale: Array
 
     @classmethod
-    def join(cls, batches: Sequence["Policies"]) -> "Policies":
+    def join(cls, batches: Sequence["ThetaBatch"]) -> "ThetaBatch":
         """One batch out of NumPy batches that each hold one policy."""
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def chunks(self, size: int) -> list["Policies"]:
+    def chunks(self, size: int) -> list["ThetaBatch"]:
         """Views of at most ``size`` policies each."""
         return [
-            Policies(*(field if len(field) == 1 else field[start : start + size] for field in self))
+            ThetaBatch(*(field if len(field) == 1 else field[start : start + size] for field in self))
             for start in range(0, len(self.theta), size)
         ]
 
-    def copy(self) -> "Policies":
-        return Policies(*(field.copy() for field in self))
+    def copy(self) -> "ThetaBatch":
+        return ThetaBatch(*(field.copy() for field in self))
 
-    def to(self, device: th.device) -> "Policies":
-        return Policies(*(th.as_tensor(field, device=device) for field in self))
+    def to(self, device: th.device) -> "ThetaBatch":
+        return ThetaBatch(*(th.as_tensor(field, device=device) for field in self))
 
 
 class Views(NamedTuple):
@@ -70,12 +70,12 @@ class Network:
         self,
         layout: ObservationLayout,
         normalizer: Normalizer,
-        head: ActionHead,
+        action_dist: ActionDistribution,
         net_arch: Sequence[int],
         activation_fn: type[nn.Module],
         extractor: nn.Module | None,
     ) -> None:
-        self.layout, self.normalizer, self.head, self.extractor = layout, normalizer, head, extractor
+        self.layout, self.normalizer, self.action_dist, self.extractor = layout, normalizer, action_dist, extractor
         self.activation = activation_fn()
         if list(self.activation.parameters()):
             raise ValueError(f"`activation_fn` must have no parameters, but {activation_fn.__name__} has")
@@ -84,9 +84,9 @@ class Network:
         self.extractor_shapes = {name: weight.shape for name, weight in named if weight.requires_grad}
         self.extractor_sizes = [shape.numel() for shape in self.extractor_shapes.values()]
         n_inputs: Any = extractor.features_dim if extractor else layout.size
-        self.shapes: list[tuple[int, int]] = list(pairwise([n_inputs, *net_arch, len(head.initial_bias)]))
+        self.shapes: list[tuple[int, int]] = list(pairwise([n_inputs, *net_arch, len(action_dist.initial_bias)]))
         dense_sizes = [size for i, o in self.shapes for size in (i * o, o)]
-        self.sizes = [sum(self.extractor_sizes), *dense_sizes, len(head.initial_free)]
+        self.sizes = [sum(self.extractor_sizes), *dense_sizes, len(action_dist.initial_free)]
         self.size, self.n_outputs = sum(self.sizes), self.shapes[-1][1] + self.sizes[-1]
         self.slices = [slice(*ends) for ends in pairwise(np.cumsum([0, *self.sizes]).tolist())]
 
@@ -103,8 +103,8 @@ class Network:
             views.extractor[:] = to_numpy(nn.utils.parameters_to_vector(weights))
         for weight, _ in views.layers[:-1]:
             weight[:] = rng.standard_normal(weight.shape) / np.sqrt(weight.shape[1]) * gain
-        views.layers[-1][1][:] = self.head.initial_bias
-        views.free[:] = self.head.initial_free
+        views.layers[-1][1][:] = self.action_dist.initial_bias
+        views.free[:] = self.action_dist.initial_free
         return theta[0]
 
     def fan_in_scale(self) -> np.ndarray:
@@ -127,26 +127,28 @@ class Network:
         ]
         return Views(parts[0], layers, parts[-1][:, None])
 
-    def outputs(self, policies: Policies, rows: Array) -> Array:
-        """Outputs (policies, states, outputs) on rows (policies or 1, states, row size)."""
+    def outputs(self, policies: ThetaBatch, obs: Array) -> Array:
+        """Outputs (policies, states, outputs) on flat observations (policies or 1, states, size)."""
         # Centring comes before the drop to single precision, which a large offset would not survive.
-        inputs = self.normalizer.bound((rows - policies.mean[:, None]) * policies.scale[:, None])
+        inputs = self.normalizer.bound((obs - policies.mean[:, None]) * policies.scale[:, None])
         return self.run(self.views(policies.theta), cast(inputs, np.float32))
 
-    def behaviour(self, policies: Policies, rows: th.Tensor) -> th.Tensor:
-        """What the policies do on rows (states, row size): (policies, states, features)."""
-        chunk = max(_CHUNK_VALUES // (len(rows) * max(self.layout.size, *map(max, self.shapes))), 1)
+    def behaviour(self, policies: ThetaBatch, obs: th.Tensor) -> th.Tensor:
+        """What the policies do on flat observations (states, size): (policies, states, features)."""
+        chunk = max(_CHUNK_VALUES // (len(obs) * max(self.layout.size, *map(max, self.shapes))), 1)
         if len(policies.theta) > chunk:
-            return th.cat([self.behaviour(piece, rows) for piece in policies.chunks(chunk)])
-        return self.head.behaviour(self.outputs(policies, rows[None]))
+            return th.cat([self.behaviour(piece, obs) for piece in policies.chunks(chunk)])
+        return self.action_dist.behaviour(self.outputs(policies, obs[None]))
 
     def matches(self, other: "Network") -> bool:
         """Whether a theta means the same to both."""
-        layouts = [(n.shapes, n.sizes, n.extractor_shapes, type(n.activation), type(n.head)) for n in (self, other)]
+        layouts = [
+            (n.shapes, n.sizes, n.extractor_shapes, type(n.activation), type(n.action_dist)) for n in (self, other)
+        ]
         return layouts[0] == layouts[1]
 
     def run(self, views: Views, x: Array, product: Callable = operator.matmul) -> Array:
-        """``outputs`` on normalised rows, for callers that keep the views between calls."""
+        """``outputs`` on standardised observations, for callers that keep the views between calls."""
         if self.extractor is not None:
             x = self._extract(views.extractor, x)
         hidden = False
@@ -173,13 +175,13 @@ class Network:
                 return to_numpy(self._extract(th.as_tensor(weights, device=device), th.as_tensor(x, device=device)))
         # A loop, because vmap refuses some modules and makes convolutions slower on a CPU.
         features = []
-        for own, rows in zip(weights, x.expand(len(weights), -1, -1), strict=True):
+        for own, obs in zip(weights, x.expand(len(weights), -1, -1), strict=True):
             pieces = zip(self.extractor_shapes.items(), own.split(self.extractor_sizes), strict=True)
             named = {name: piece.view(shape) for (name, shape), piece in pieces}
-            features.append(th.func.functional_call(self.extractor, named, (self.layout.split(rows),)))
+            features.append(th.func.functional_call(self.extractor, named, (self.layout.split(obs),)))
         return th.stack(features)
 
-    def rebase(self, policies: Policies, mean: th.Tensor, scale: th.Tensor) -> th.Tensor:
+    def rebase(self, policies: ThetaBatch, mean: th.Tensor, scale: th.Tensor) -> th.Tensor:
         """
         The thetas that act as ``policies`` do when they read observations with other statistics.
 

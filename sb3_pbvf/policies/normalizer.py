@@ -24,6 +24,8 @@ _QUORUM = 8
 # With this exponent, the rare value of a mostly constant component reads as about 1 if it comes one time in ten, 0.5 if
 # one in a hundred, and 0.15 if one in twenty thousand: the less training has seen of it, the less it can do.
 _RARITY_EXPONENT = 0.75
+# A spread at the level of rounding errors, relative and absolute, is no signal and must not be magnified.
+_ROUNDING = 1e-13, 1e-12
 
 
 class Normalizer(nn.Module):
@@ -83,6 +85,8 @@ class Normalizer(nn.Module):
         """Clip unusual values, and read implausible ones as the mean."""
         if self.bounds is None:
             return standardised
+        limit: Array
+        high: Array
         limit, high = self.bounds
         if not isinstance(standardised, np.ndarray):
             limit, (low, high) = self.limit, self.clips
@@ -92,9 +96,9 @@ class Normalizer(nn.Module):
             return standardised
         return namespace(standardised).where(abs(standardised) > limit, 0.0, standardised.clip(low, high))
 
-    def forward(self, rows: th.Tensor) -> th.Tensor:
+    def forward(self, obs: th.Tensor) -> th.Tensor:
         """Flat observations as the current policy reads them, in double precision."""
-        return self.bound((rows - self.mean) * self.scale)
+        return self.bound((obs - self.mean) * self.scale)
 
     def freeze(self) -> None:
         """Keep the statistics as they are for good, so that weights made for them keep their meaning."""
@@ -106,10 +110,10 @@ class Normalizer(nn.Module):
         if self.count < _TRUSTED_COUNT:
             self.adopt({"limit": np.full(len(self.adaptive), np.inf)})
 
-    def observe(self, rows: np.ndarray) -> None:
+    def observe(self, obs: np.ndarray) -> None:
         """Add flat observations to the statistics."""
         if self.active and not self.frozen:
-            statistics = self.statistics_with(rows)
+            statistics = self.statistics_with(obs)
             complete(lambda: self.adopt(statistics))
 
     def adopt(self, statistics: dict[str, np.ndarray]) -> None:
@@ -118,16 +122,15 @@ class Normalizer(nn.Module):
         if "limit" in statistics:
             self._cache_bounds()
 
-    def statistics_with(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The buffers' values once ``rows`` are added."""
+    def statistics_with(self, obs: np.ndarray) -> dict[str, np.ndarray]:
+        """The buffers' values once ``obs`` are added."""
         old = {name: to_numpy(buffer) for name, buffer in self._buffers.items() if buffer is not None}
-        n_old, n = float(old["count"]), float(old["count"]) + len(rows)
-        rows = _winsorise(rows.astype(np.float64), n_old, old["mean"], old["scale"], old["squares"] > 0)
-        mean, squares = _merge_moments(rows, n_old, old["mean"], old["squares"])
-        usual, n_usual = _count_usual(rows, n, old["usual"], old["n_usual"])
+        n_old, n = float(old["count"]), float(old["count"]) + len(obs)
+        obs = _winsorise(obs.astype(np.float64), n_old, old["mean"], old["scale"], old["squares"] > 0)
+        mean, squares = _merge_moments(obs, n_old, old["mean"], old["squares"])
+        usual, n_usual = _count_usual(obs, n, old["usual"], old["n_usual"])
         std = np.sqrt(squares / n)
-        # A spread at the level of rounding errors is no signal, and must not be magnified.
-        varies = self.adaptive & (std > 1e-13 * np.abs(mean) + 1e-12)
+        varies = self.adaptive & (std > _ROUNDING[0] * np.abs(mean) + _ROUNDING[1])
         rarity = np.minimum(2 * np.maximum(n - n_usual, 1) / n, 1) ** _RARITY_EXPONENT
         scale = np.divide(rarity, std, out=self.initial_scale.copy(), where=varies)
         new = {"count": np.array(n), "mean": mean * self.adaptive, "squares": squares, "scale": scale}
@@ -142,32 +145,32 @@ class Normalizer(nn.Module):
         return new
 
 
-def _winsorise(rows: np.ndarray, n: float, mean: np.ndarray, scale: np.ndarray, varied: np.ndarray) -> np.ndarray:
+def _winsorise(obs: np.ndarray, n: float, mean: np.ndarray, scale: np.ndarray, varied: np.ndarray) -> np.ndarray:
     """Pull in the values that lie far from both the earlier observations and the bulk of these."""
     reach = _WINSOR / scale * (varied & (n >= _QUORUM))
-    if (np.abs(rows - mean) <= reach).all():
-        return rows
+    if (np.abs(obs - mean) <= reach).all():
+        return obs
     low, high = np.where(reach > 0, mean - reach, np.inf), np.where(reach > 0, mean + reach, -np.inf)
-    if len(rows) >= _QUORUM:
-        first, last = np.sort(rows, 0)[[len(rows) // _QUORUM, -1 - len(rows) // _QUORUM]]
+    if len(obs) >= _QUORUM:
+        first, last = np.sort(obs, 0)[[len(obs) // _QUORUM, -1 - len(obs) // _QUORUM]]
         margin = _WINSOR * (last - first) / 2
         low, high = np.minimum(low, first - margin), np.maximum(high, last + margin)
     # Beside a constant, any other value is the component's whole signal.
-    return np.where(low < high, np.minimum(np.maximum(rows, low), high), rows)
+    return np.where(low < high, np.minimum(np.maximum(obs, low), high), obs)
 
 
-def _merge_moments(rows: np.ndarray, n: float, mean: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the summed squared deviations of ``n`` earlier rows and these. Exact at large offsets."""
+def _merge_moments(obs: np.ndarray, n: float, mean: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the summed squared deviations of ``n`` earlier observations and these. Exact at any offset."""
     # Measured from the first row, a constant component has a variance of exactly zero.
-    shifted = rows - rows[0]
-    offset = shifted.sum(0) / len(rows)
+    shifted = obs - obs[0]
+    offset = shifted.sum(0) / len(obs)
     shifted -= offset
-    gap, share = rows[0] + offset - mean, len(rows) / (n + len(rows))
+    gap, share = obs[0] + offset - mean, len(obs) / (n + len(obs))
     return mean + gap * share, squares + np.einsum("ij,ij->j", shifted, shifted) + gap * gap * (n * share)
 
 
-def _count_usual(rows: np.ndarray, n: float, usual: np.ndarray, n_usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Follow each component's majority value. One that loses its majority gives way to a value from these rows."""
-    n_usual, candidate = n_usual + (rows == usual).sum(0), rows[len(rows) // 2]
+def _count_usual(obs: np.ndarray, n: float, usual: np.ndarray, n_usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Follow each component's majority value. One that loses its majority gives way to a new one."""
+    n_usual, candidate = n_usual + (obs == usual).sum(0), obs[len(obs) // 2]
     replaced = (2 * n_usual < n) & (candidate != usual)
-    return np.where(replaced, candidate, usual), np.where(replaced, (rows == candidate).sum(0), n_usual)
+    return np.where(replaced, candidate, usual), np.where(replaced, (obs == candidate).sum(0), n_usual)

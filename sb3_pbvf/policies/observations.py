@@ -1,4 +1,4 @@
-"""Observations of any supported space as flat rows."""
+"""Observations of any supported space as flat vectors."""
 
 from typing import Any
 
@@ -9,6 +9,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_pbvf.checks import check_finite
 from sb3_pbvf.policies.arrays import Array, cast, like, namespace
+
+# All of a usual body's state, and so few that wide observations cost no more.
+_MOST_TRACKED = 32
 
 
 class Categories:
@@ -51,15 +54,15 @@ class _Part:
             return self.categories(obs)
         return cast(obs, self.dtype) if obs.dtype is th.bool else obs
 
-    def unflatten(self, rows: np.ndarray) -> np.ndarray:
-        values = self.categories.values[rows.nonzero()[1]] if self.categories else rows
-        values = values.reshape(len(rows), *self.space_shape)
+    def unflatten(self, flat_obs: np.ndarray) -> np.ndarray:
+        values = self.categories.values[flat_obs.nonzero()[1]] if self.categories else flat_obs
+        values = values.reshape(len(flat_obs), *self.space_shape)
         declared = values.astype(self.space_dtype)
         return declared if declared.dtype.kind == "f" or np.array_equal(declared, values) else values
 
 
 class ObservationLayout:
-    """Turns observations into rows, at their full precision, and rows into a feature extractor's input."""
+    """Flattens observations, at their full precision, and turns flat ones into a feature extractor's input."""
 
     def __init__(self, space: spaces.Space, normalize_images: bool = True) -> None:
         self.is_dict = isinstance(space, spaces.Dict)
@@ -72,37 +75,37 @@ class ObservationLayout:
         self.is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.has_images = any(part.is_image for part in parts)
         self.adaptive = np.repeat([part.adaptive for part in parts], self.widths)
-        #: The components that critics forecast and compare starts by: so few that wide observations cost no more.
-        self.tracked = np.flatnonzero(self.adaptive)[:32]
+        #: The components that critics forecast and compare starts by.
+        self.tracked = np.flatnonzero(self.adaptive)[:_MOST_TRACKED]
         self.categorical = np.repeat([part.categories is not None for part in parts], self.widths)
         self.n_categorical = sum(part.n_values for part in parts if part.categories)
         self.initial_scale = np.repeat([part.scale for part in parts], self.widths)
 
     def flatten(self, obs: Any) -> Array:
-        """Rows (observations, size), from one observation or a batch."""
+        """Flat observations (observations, size), from one observation or a batch."""
         if not self.is_dict:
             return self.parts[""].flatten(obs)
-        rows = [part.flatten(obs[key]) for key, part in self.parts.items()]
-        return namespace(rows[0]).concatenate([cast(own, self.dtype) for own in rows], axis=1)
+        flat_obs = [part.flatten(obs[key]) for key, part in self.parts.items()]
+        return namespace(flat_obs[0]).concatenate([cast(own, self.dtype) for own in flat_obs], axis=1)
 
     def flatten_one(self, obs: Any) -> np.ndarray:
-        """The row of one observation that may hold plain Python numbers."""
+        """One flat observation, from one that may hold plain Python numbers."""
         return self.flatten({key: np.asarray(obs[key]) for key in obs} if self.is_dict else np.asarray(obs))[0]
 
-    def check(self, rows: np.ndarray) -> None:
-        """Refuse the rows of observations that no environment of this space gives."""
-        check_finite("the observation", rows)
-        if self.n_categorical and (rows[:, self.categorical].sum(1) != self.n_categorical).any():
+    def check(self, flat_obs: np.ndarray) -> None:
+        """Refuse flat observations that no environment of this space gives."""
+        check_finite("the observation", flat_obs)
+        if self.n_categorical and (flat_obs[:, self.categorical].sum(1) != self.n_categorical).any():
             raise ValueError("A discrete observation is outside the observation space")
 
-    def unflatten(self, rows: np.ndarray) -> Any:
-        """The batch of observations that these rows came from."""
-        pieces = zip(self.parts.items(), np.split(rows, np.cumsum(self.widths)[:-1], axis=1), strict=True)
+    def unflatten(self, flat_obs: np.ndarray) -> Any:
+        """The batch of observations that these flat ones came from."""
+        pieces = zip(self.parts.items(), np.split(flat_obs, np.cumsum(self.widths)[:-1], axis=1), strict=True)
         named = {key: part.unflatten(piece) for (key, part), piece in pieces}
         return named if self.is_dict else named[""]
 
-    def split(self, rows: th.Tensor) -> Any:
+    def split(self, flat_obs: th.Tensor) -> Any:
         """What SB3's ``preprocess_obs`` would hand to a feature extractor."""
-        pieces = zip(self.parts.items(), rows.split(self.widths, dim=1), strict=True)
+        pieces = zip(self.parts.items(), flat_obs.split(self.widths, dim=1), strict=True)
         named = {key: piece.reshape(-1, *part.shape) for (key, part), piece in pieces}
         return named if self.is_dict else named[""]

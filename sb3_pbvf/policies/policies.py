@@ -29,14 +29,23 @@ from sb3_pbvf.checks import (
 from sb3_pbvf.files import replacing
 from sb3_pbvf.interrupts import complete
 from sb3_pbvf.policies.arrays import to_numpy
-from sb3_pbvf.policies.box_heads import BoxHead, CorrelatedHead, GaussianHead, MixtureHead
-from sb3_pbvf.policies.heads import ActionHead, SoftmaxHead
-from sb3_pbvf.policies.network import Network, Policies
+from sb3_pbvf.policies.box_distributions import (
+    LOG_STD_RANGE,
+    BoxDistribution,
+    CorrelatedDistribution,
+    GaussianDistribution,
+    MixtureDistribution,
+)
+from sb3_pbvf.policies.distributions import ActionDistribution, SoftmaxDistribution
+from sb3_pbvf.policies.network import Network, ThetaBatch
 from sb3_pbvf.policies.normalizer import Normalizer
 from sb3_pbvf.policies.observations import ObservationLayout
 
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# The smallest side that NatureCNN's three convolutions leave a pixel of.
 _SMALLEST_IMAGE = 36
+# A weight, its gradient, Adam's two moments, and their copies during an update.
+_BYTES_PER_PARAMETER = 32
 
 
 class ThetaPolicy(BasePolicy):
@@ -53,8 +62,11 @@ class ThetaPolicy(BasePolicy):
     :param inverse_temperature: β of a softmax policy, π ∝ exp(β h).
     :param squash_output: Stretch ``tanh`` of the output over the action bounds; otherwise clip the output to them.
     :param normalize_observations: Standardise Box observations, images aside, by running statistics.
-
-    The other arguments are SB3's. A feature extractor's trainable weights are part of theta.
+    :param features_extractor_class: An SB3 feature extractor, whose trainable weights become part of theta.
+    :param features_extractor_kwargs: For its constructor.
+    :param normalize_images: Divide images by 255.
+    :param optimizer_class: A torch optimizer for theta.
+    :param optimizer_kwargs: For its constructor.
     """
 
     default_net_arch: ClassVar[tuple[int, ...]] = (64, 64)
@@ -86,13 +98,10 @@ class ThetaPolicy(BasePolicy):
         if isinstance(net_arch, dict):
             check_keys("net_arch", net_arch, ("pi", "vf", "qf"))
             net_arch = net_arch.get("pi", [])
-        # Taken from locals(), so that no argument can be forgotten in a saved policy.
-        arguments = {k: v for k, v in locals().items() if k not in ("self", "lr_schedule", "__class__")}
         check_widths("net_arch", net_arch)
         check_activation(activation_fn)
         check_number("init_gain", init_gain, above=True)
-        for name in "stochastic", "squash_output", "normalize_observations", "normalize_images":
-            check_flag(name, arguments[name])
+        check_flag("squash_output", squash_output)
         extractor_class = features_extractor_class or self.default_extractor
         defaults = self.default_extractor_kwargs if extractor_class is self.default_extractor else {}
         super().__init__(
@@ -106,14 +115,14 @@ class ThetaPolicy(BasePolicy):
             squash_output=squash_output and isinstance(action_space, spaces.Box),
         )
         self.net_arch, self.activation_fn = list(net_arch), activation_fn
-        self.arguments = arguments | {
-            "net_arch": self.net_arch,
-            "features_extractor_class": extractor_class,
-            "features_extractor_kwargs": self.features_extractor_kwargs,
-        }
+        self.init_gain, self.stochastic, self.distribution = init_gain, stochastic, distribution
+        self.log_std_init, self.n_components, self.inverse_temperature = log_std_init, n_components, inverse_temperature
+        self.normalize_observations = normalize_observations
+        for name in "stochastic", "normalize_observations", "normalize_images":
+            check_flag(name, getattr(self, name))
         self.layout = ObservationLayout(observation_space, normalize_images)
         self.normalizer = Normalizer(self.layout, normalize_observations)
-        self.head = self._make_head(stochastic, distribution, log_std_init, n_components, inverse_temperature)
+        self.action_dist = self._make_action_dist()
         only_flattens = extractor_class is FlattenExtractor or (
             extractor_class is CombinedExtractor and not self.layout.has_images
         )
@@ -129,8 +138,10 @@ class ThetaPolicy(BasePolicy):
             if isinstance(module, NatureCNN):
                 # As SB3's PPO does. Under torch's own initialisation its features barely depend on the image.
                 module.apply(partial(self.init_weights, gain=2**0.5))
-        self.network = Network(self.layout, self.normalizer, self.head, net_arch, activation_fn, extractor)
-        check_memory(f"Training {self.network.size:,} parameters", 32 * self.network.size, "Narrow `net_arch`.")
+        self.network = Network(self.layout, self.normalizer, self.action_dist, net_arch, activation_fn, extractor)
+        check_memory(
+            f"Training {self.network.size:,} parameters", _BYTES_PER_PARAMETER * self.network.size, "Narrow `net_arch`."
+        )
         rng = np.random.default_rng(int(th.randint(2**62, ())))
         self.theta = nn.Parameter(th.from_numpy(self.network.initial_theta(rng, init_gain)))
         if extractor:
@@ -139,29 +150,48 @@ class ThetaPolicy(BasePolicy):
         fast: dict[str, Any] = {"fused": True} if optimizer_class is th.optim.Adam and not self.optimizer_kwargs else {}
         self.optimizer = optimizer_class([self.theta], lr=float(lr_schedule(1)), **self.optimizer_kwargs, **fast)  # type: ignore[call-arg]
 
-    def _make_head(
-        self, stochastic: bool, distribution: str | None, log_std: float, n_components: int, inverse_temperature: float
-    ) -> ActionHead:
-        space, squash = self.action_space, self.squash_output
-        check_number("log_std_init", log_std, -7, 3)
-        check_number("inverse_temperature", inverse_temperature)
-        check_count("n_components", n_components, 2)
+    def _make_action_dist(self) -> ActionDistribution:
+        space, squash, distribution, log_std = (
+            self.action_space,
+            self.squash_output,
+            self.distribution,
+            self.log_std_init,
+        )
+        check_number("log_std_init", log_std, *map(float, LOG_STD_RANGE))
+        check_number("inverse_temperature", self.inverse_temperature)
+        check_count("n_components", self.n_components, 2)
         if not isinstance(space, ACTION_SPACES):
             raise ValueError(f"Unsupported action space {space}: use Box, Discrete, MultiDiscrete or MultiBinary")
         if not isinstance(space, spaces.Box):
             check_choice("distribution of discrete actions", distribution, (None, "softmax"))
-            return SoftmaxHead(space, stochastic or distribution is not None, inverse_temperature)
+            return SoftmaxDistribution(space, self.stochastic or distribution is not None, self.inverse_temperature)
         check_choice("distribution", distribution, (None, "gaussian", "state_dependent", "correlated", "mixture"))
         if distribution == "mixture":
-            return MixtureHead(space, squash, log_std, n_components)
+            return MixtureDistribution(space, squash, log_std, self.n_components)
         if distribution == "correlated":
-            return CorrelatedHead(space, squash, log_std)
-        if distribution or stochastic:
-            return GaussianHead(space, squash, log_std, state_dependent=distribution == "state_dependent")
-        return BoxHead(space, squash)
+            return CorrelatedDistribution(space, squash, log_std)
+        if distribution or self.stochastic:
+            return GaussianDistribution(space, squash, log_std, state_dependent=distribution == "state_dependent")
+        return BoxDistribution(space, squash)
 
-    def _get_constructor_parameters(self) -> dict[str, Any]:
-        return dict(self.arguments)
+    def constructor_arguments(self) -> dict[str, Any]:
+        """What builds this policy again, with every default resolved."""
+        return {name: getattr(self, name) for name in ("observation_space", "action_space", *self.default_kwargs())}
+
+    _get_constructor_parameters = constructor_arguments
+
+    def extra_repr(self) -> str:
+        layers = [f"Linear(in_features={n_in}, out_features={n_out})" for n_in, n_out in self.network.shapes]
+        return (
+            f"(theta): {self.network.size:,} parameters\n(layers): "
+            + f"\n          {self.network.activation}\n          ".join(layers)
+        )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        # Its name in format 1.
+        if (old := f"{prefix}head.inverse_temperature") in state_dict:
+            state_dict[f"{prefix}action_dist.inverse_temperature"] = state_dict.pop(old)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     @classmethod
     def default_kwargs(cls) -> dict[str, Any]:
@@ -200,7 +230,7 @@ class ThetaPolicy(BasePolicy):
                 # An extractor need not start with a dense layer, in which a change could be made up for.
                 self.normalizer.freeze()
 
-    def observe(self, rows: np.ndarray) -> None:
+    def observe(self, flat_obs: np.ndarray) -> None:
         """Add flat observations to the statistics. Weights that a user set are re-expressed, and act as before."""
         normalizer = self.normalizer
         if not normalizer.active:
@@ -209,8 +239,8 @@ class ThetaPolicy(BasePolicy):
             # Nothing trains before the first statistics, so any weights are the user's, however they were written.
             self.anchor()
         if not normalizer.anchored or normalizer.frozen:
-            return normalizer.observe(rows)
-        statistics = normalizer.statistics_with(rows)
+            return normalizer.observe(flat_obs)
+        statistics = normalizer.statistics_with(flat_obs)
         mean, scale = (th.as_tensor(statistics[name][None], device=self.device) for name in ("mean", "scale"))
         theta = self.network.rebase(self.current(self.theta.data[None]), mean, scale)[0]
 
@@ -220,40 +250,42 @@ class ThetaPolicy(BasePolicy):
 
         complete(write)
 
-    def prime(self, rows: np.ndarray) -> None:
+    def prime(self, flat_obs: np.ndarray) -> None:
         """Centre on the first observation, so that even the first policies read a large offset as a small number."""
         if not self.normalizer.count:
-            self.observe(rows[:1])
+            self.observe(flat_obs[:1])
 
     def save(self, path: str) -> None:
         with replacing(path) as file:
             super().save(file)
 
-    def current(self, theta: th.Tensor | None = None) -> Policies:
+    def current(self, theta: th.Tensor | None = None) -> ThetaBatch:
         """This policy, or other thetas (policies, parameters) under its statistics, as live tensors."""
         normalizer = self.normalizer
-        return Policies(self.theta[None] if theta is None else theta, normalizer.mean[None], normalizer.scale[None])
+        return ThetaBatch(self.theta[None] if theta is None else theta, normalizer.mean[None], normalizer.scale[None])
 
-    def snapshot(self) -> Policies:
+    def snapshot(self) -> ThetaBatch:
         """A NumPy copy of this policy, which later training leaves alone."""
-        return Policies(*(to_numpy(field).copy() for field in self.current()))
+        return ThetaBatch(*(to_numpy(field).copy() for field in self.current()))
 
-    def plausible_rows(self, n: int, rng: np.random.Generator) -> np.ndarray:
+    def plausible_obs(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Stand-ins for visited states: Gaussian around the statistics, and otherwise drawn from the space."""
         _, mean, scale = self.snapshot()
-        rows = mean + rng.standard_normal((n, self.layout.size)) / scale
+        flat_obs = mean + rng.standard_normal((n, self.layout.size)) / scale
         if not self.layout.adaptive.all():
             space = copy.deepcopy(self.observation_space)
             space.seed(int(rng.integers(2**31)))
-            rows = np.where(self.layout.adaptive, rows, [self.layout.flatten_one(space.sample()) for _ in range(n)])
-        return rows
+            flat_obs = np.where(
+                self.layout.adaptive, flat_obs, [self.layout.flatten_one(space.sample()) for _ in range(n)]
+            )
+        return flat_obs
 
     def acts_like(self, other: "ThetaPolicy") -> bool:
-        """Whether both read the same rows, and their outputs stand for the same actions."""
+        """Whether both read observations alike, and their outputs stand for the same actions."""
         kinds = [
             (
-                type(p.head),
-                p.head.stochastic,
+                type(p.action_dist),
+                p.action_dist.stochastic,
                 p.network.n_outputs,
                 p.squash_output,
                 p.normalizer.active,
@@ -266,15 +298,15 @@ class ThetaPolicy(BasePolicy):
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         """Actions, in the environment's units, for a batch of raw observations."""
         outputs = self.network.outputs(self.current(), self.layout.flatten(obs)[None])[0]
-        if deterministic or not self.head.stochastic:
-            return self.head.to_env(self.head.mode(outputs))
-        return self.head.to_env(self.head.distribution(outputs).sample())
+        if deterministic or not self.action_dist.stochastic:
+            return self.action_dist.to_env(self.action_dist.mode(outputs))
+        return self.action_dist.to_env(self.action_dist.distribution(outputs).sample())
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self(observation, deterministic)
 
-    def rows_of(self, observation: Any) -> tuple[np.ndarray, bool]:
-        """The rows of an observation or batch as a user passes it, and whether it was a batch."""
+    def flatten_obs(self, observation: Any) -> tuple[np.ndarray, bool]:
+        """An observation or batch as a user passes it, flattened, and whether it was a batch."""
         space = self.observation_space
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("Got the (observation, info) tuple of a Gymnasium reset: pass the observation alone")
@@ -297,12 +329,14 @@ class ThetaPolicy(BasePolicy):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        rows, is_batch = self.rows_of(observation)
-        self.layout.check(rows)
-        head, normalizer = self.head, self.normalizer
-        live = Policies(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
-        outputs = self.network.outputs(live, rows[None])
-        actions = head.to_env(head.mode(outputs) if deterministic else head.sample(outputs, np.random))
+        flat_obs, is_batch = self.flatten_obs(observation)
+        self.layout.check(flat_obs)
+        action_dist, normalizer = self.action_dist, self.normalizer
+        live = ThetaBatch(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
+        outputs = self.network.outputs(live, flat_obs[None])
+        actions = action_dist.to_env(
+            action_dist.mode(outputs) if deterministic else action_dist.sample(outputs, np.random)
+        )
         return (actions if is_batch else actions[0, ...]), state
 
 

@@ -8,12 +8,18 @@ import numpy as np
 import torch as th
 
 from sb3_pbvf.checks import check_arrays, check_keys
+from sb3_pbvf.common.collector import PARTIAL, Segment
+from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.critics.candidates import as_thetas
 from sb3_pbvf.interrupts import complete
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.network import ThetaBatch
+from sb3_pbvf.pssvf.equations import discounted_length, discounted_return
 
+#: Kept of each episode, for probing and calibration: 64 episodes then offer several for each probing state.
 STATES_PER_EPISODE = 8
+# States that are made up for a user's data that has none: as many as there are probing states by default.
+_MADE_UP_STATES = 64
 # The saved arrays' names for an episode's numbers.
 _SCALARS = {"returns": "total", "durations": "duration", "lengths": "length"}
 # An episode's rewards are kept as sums over spans of time that start here: single steps at first, and then spans of
@@ -21,16 +27,11 @@ _SCALARS = {"returns": "total", "durations": "duration", "lengths": "length"}
 _SPAN_STARTS = np.unique(np.geomspace(1, 1e6, 120).astype(int)) - 1
 
 
-def _duration(n_steps: Any, gamma: float) -> Any:
-    """The return that a reward of one per step gives."""
-    return n_steps if gamma == 1 else (1 - gamma**n_steps) / (1 - gamma)
-
-
 @dataclass(eq=False)
 class Episode:
     """A policy, its return, and states that it met: the first, then a uniform sample."""
 
-    policy: Policies
+    policy: ThetaBatch
     states: np.ndarray
     total: float = 0.0
     #: The return that a reward of one per step would give.
@@ -39,31 +40,25 @@ class Episode:
     #: Undiscounted, per span of time. NaN if they are not known.
     rewards: np.ndarray = field(default_factory=lambda: np.zeros(len(_SPAN_STARTS), np.float32))
 
-    def extend(self, rows: np.ndarray, rewards: np.ndarray, gamma: float, rng: np.random.Generator) -> None:
+    def extend(self, obs: np.ndarray, rewards: np.ndarray, gamma: float, rng: np.random.Generator) -> None:
         times = np.arange(self.length, self.length + len(rewards))
-        discounts = gamma**times
         self.rewards += np.bincount(_SPAN_STARTS.searchsorted(times, "right") - 1, rewards, len(_SPAN_STARTS))
-        self.total += float(rewards @ discounts)
-        self.duration += float(discounts.sum())
+        self.total += discounted_return(rewards, gamma, self.length)
+        self.duration += discounted_return(np.ones(len(rewards)), gamma, self.length)
         self.length += len(rewards)
         picks = (rng.random(STATES_PER_EPISODE) * self.length).astype(int)
         picks[0] = 0 if self.length == len(rewards) else self.length
         new = picks < len(rewards)
-        self.states[new] = rows[picks[new] * (len(rows) - 1) // len(rewards)]
+        self.states[new] = obs[picks[new] * (len(obs) - 1) // len(rewards)]
 
     def discounted(self, gamma: float) -> "Episode | None":
         """This episode under another discount; None if its rewards are not known."""
         if np.isnan(self.rewards[0]):
             return None
         edges = np.append(_SPAN_STARTS[self.length > _SPAN_STARTS], self.length)
-        discounts = np.diff(_duration(edges, gamma)) / np.diff(edges)
+        discounts = np.diff(discounted_length(edges, gamma)) / np.diff(edges)
         total = float(self.rewards[: len(discounts)] @ discounts)
-        return replace(self, total=total, duration=float(_duration(self.length, gamma)))
-
-    @classmethod
-    def of(cls, policy: Policies, like: np.ndarray) -> "Episode":
-        """An empty episode, for rows such as ``like``."""
-        return cls(policy, np.empty((STATES_PER_EPISODE, like.shape[1]), like.dtype))
+        return replace(self, total=total, duration=float(discounted_length(self.length, gamma)))
 
 
 class EpisodeMemory:
@@ -73,10 +68,14 @@ class EpisodeMemory:
     It is saved with the model, because for a Gaussian process the data is the critic.
     """
 
-    def __init__(self, capacity: int, window: int) -> None:
-        self.capacity, self.window = capacity, min(window, capacity)
+    def __init__(self, policy: ThetaPolicy, capacity: int, window: int, gamma: float) -> None:
+        self.policy, self.capacity, self.window, self.gamma = policy, capacity, min(window, capacity), gamma
         self.episodes: list[Episode] = []
         self.numbers: list[int] = []
+        #: Changes whenever the episodes do.
+        self.version = 0
+        self.running: dict[int, Episode] = {}
+        self.order: StartOrder[Episode] = StartOrder()
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -85,15 +84,30 @@ class EpisodeMemory:
     def n_seen(self) -> int:
         return self.numbers[-1] + 1 if self.numbers else 0
 
-    def add(self, episode: Episode) -> None:
-        number, n_before = self.n_seen, len(self)
+    def begin(self, order: StartOrder[Episode]) -> int:
+        """Forget the running episodes, and keep those that waited for them. Give the number of these."""
+        waiting, self.running, self.order = self.order.drain(), {}, order
+        return self.extend(waiting)
+
+    def record(self, segment: Segment, rng: np.random.Generator) -> int:
+        """Take in some steps, and give the number of episodes that are kept as a result."""
+        if segment.episode == PARTIAL:
+            return 0
+        states = np.empty((STATES_PER_EPISODE, segment.obs.shape[1]), segment.obs.dtype)
+        episode = self.running.setdefault(segment.episode, Episode(segment.policy, states))
+        episode.extend(segment.obs, segment.rewards, self.gamma, rng)
+        return self.extend(self.order.finish(segment.episode, self.running.pop(segment.episode))) if segment.done else 0
+
+    def extend(self, episodes: list[Episode]) -> int:
+        n_before, numbers = len(self), range(self.n_seen, self.n_seen + len(episodes))
 
         def append() -> None:
-            self.episodes[n_before:], self.numbers[n_before:] = [episode], [number]
+            self.episodes[n_before:], self.numbers[n_before:], self.version = episodes, numbers, self.version + 1
 
         complete(append)
         if len(self) > self.capacity:
             self._replace(list(self.episodes), list(self.numbers))
+        return len(episodes)
 
     def _replace(self, episodes: list[Episode], numbers: list[int]) -> None:
         while len(episodes) > self.capacity:
@@ -101,31 +115,41 @@ class EpisodeMemory:
             crowded = 1 + int(np.argmin(older[2:] - older[:-2])) if len(older) > 2 else 0
             del episodes[crowded], numbers[crowded]
         # In one call, which no interrupt can split.
-        vars(self).update(episodes=episodes, numbers=numbers)
+        vars(self).update(episodes=episodes, numbers=numbers, version=self.version + 1)
 
     def discount(self, gamma: float) -> None:
         """Bring the returns to another discount. Episodes whose rewards are not known can no longer be used."""
         kept = {n: new for n, old in zip(self.numbers, self.episodes, strict=True) if (new := old.discounted(gamma))}
         self._replace(list(kept.values()), list(kept))
+        for episodes in self.running, self.order.held:
+            episodes.update({number: own.discounted(gamma) or own for number, own in episodes.items()})
+        self.gamma = gamma
 
     def recent(self) -> list[Episode]:
         return self.episodes[-self.window :]
 
-    def export(self) -> dict[str, np.ndarray]:
+    def stored_policies(self) -> list[ThetaBatch]:
+        return [episode.policy for episode in self.episodes]
+
+    def stored_obs(self) -> np.ndarray:
+        return states_of(self.episodes)
+
+    def export(self, for_checkpoint: bool = False) -> dict[str, np.ndarray]:
         if not self.episodes:
             return {}
-        arrays = Policies.join([episode.policy for episode in self.episodes])._asdict()
+        arrays = ThetaBatch.join([episode.policy for episode in self.episodes])._asdict()
         for name, attribute in {"states": "states", "rewards": "rewards", **_SCALARS}.items():
             arrays[name] = np.array([getattr(episode, attribute) for episode in self.episodes])
         return {**arrays, "numbers": np.array(self.numbers)}
 
-    def restore(self, arrays: dict[str, np.ndarray], gamma: float) -> None:
-        self._replace(*(episodes_of(arrays, gamma), arrays["numbers"].tolist()) if arrays else ([], []))
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        arrays = arrays and complete_data(arrays, self.policy)
+        self._replace(*(episodes_of(arrays, self.gamma), arrays["numbers"].tolist()) if arrays else ([], []))
 
 
 def episodes_of(arrays: dict[str, np.ndarray], gamma: float) -> list[Episode]:
     """From what ``complete_data`` gives, with returns under this discount."""
-    policies = Policies(*(arrays[name] for name in Policies._fields)).chunks(1)
+    policies = ThetaBatch(*(arrays[name] for name in ThetaBatch._fields)).chunks(1)
     columns = zip(
         policies, arrays["states"], *(arrays[name].tolist() for name in _SCALARS), arrays["rewards"], strict=True
     )
@@ -134,7 +158,7 @@ def episodes_of(arrays: dict[str, np.ndarray], gamma: float) -> list[Episode]:
         for policy, states, total, duration, length, rewards in columns
     ]
     # A duration tells which discount the return was made with. A user's own data has none.
-    differs = (arrays["durations"] > 0) & ~np.isclose(arrays["durations"], _duration(arrays["lengths"], gamma))
+    differs = (arrays["durations"] > 0) & ~np.isclose(arrays["durations"], discounted_length(arrays["lengths"], gamma))
     for index in np.flatnonzero(differs & (arrays["lengths"] > 0)):
         if (episode := episodes[index].discounted(gamma)) is None:
             raise ValueError(
@@ -144,8 +168,13 @@ def episodes_of(arrays: dict[str, np.ndarray], gamma: float) -> list[Episode]:
     return episodes
 
 
-def policies_of(episodes: Sequence[Episode], device: th.device) -> Policies:
-    return Policies.join([episode.policy for episode in episodes]).to(device)
+def episode_bytes(policy: ThetaPolicy) -> int:
+    """Of a theta, its statistics and its states."""
+    return 4 * policy.network.size + policy.layout.size * (16 + STATES_PER_EPISODE * policy.layout.dtype.itemsize)
+
+
+def policies_of(episodes: Sequence[Episode], device: th.device) -> ThetaBatch:
+    return ThetaBatch.join([episode.policy for episode in episodes]).to(device)
 
 
 def states_of(episodes: Sequence[Episode]) -> np.ndarray:
@@ -165,13 +194,14 @@ def complete_data(data: Any, policy: ThetaPolicy) -> dict[str, np.ndarray]:
         data = {"theta": data[0], "returns": data[1]}
     if not isinstance(data, Mapping) or "theta" not in data or "returns" not in data:
         raise ValueError("The data must be (theta, returns), a dict with these keys, or a file that PSSVF saved")
-    check_keys("the data", data, [*Policies._fields, *_SCALARS, "states", "numbers", "rewards"])
+    check_keys("the data", data, [*ThetaBatch._fields, *_SCALARS, "states", "numbers", "rewards"])
     theta, current, layout = as_thetas("theta", data["theta"], policy.network.size), policy.snapshot(), policy.layout
     n, rng = len(theta), np.random.default_rng(0)
+    picks = rng.integers(_MADE_UP_STATES, size=(n, STATES_PER_EPISODE))
     defaults = {
         "mean": current.mean.repeat(n, 0),
         "scale": current.scale.repeat(n, 0),
-        "states": policy.plausible_rows(64, rng)[rng.integers(64, size=(n, STATES_PER_EPISODE))].astype(layout.dtype),
+        "states": policy.plausible_obs(_MADE_UP_STATES, rng)[picks].astype(layout.dtype),
         "durations": np.zeros(n),
         "lengths": np.zeros(n, int),
         "numbers": np.arange(n),

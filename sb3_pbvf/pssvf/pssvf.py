@@ -1,43 +1,35 @@
 """PSSVF: policy search through a critic V(θ) of whole episodes."""
 
+import copy
 import math
 import os
 from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
 from sb3_pbvf.checks import check_choice, check_count, check_flag, check_memory, check_number
-from sb3_pbvf.common.collector import PARTIAL, Collector, Segment
-from sb3_pbvf.common.exploration import Perturber
-from sb3_pbvf.common.parameter_based import ParameterBasedAlgorithm, read_arrays
-from sb3_pbvf.common.presets import START_STATE, with_overrides
+from sb3_pbvf.common.collector import Collector, Segment
 from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.critics.candidates import Candidates
-from sb3_pbvf.critics.encodings import make_encoding
+from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding, make_encoding
+from sb3_pbvf.parameter_based import ParameterBasedAlgorithm, read_arrays, with_overrides
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
-from sb3_pbvf.policies.heads import SoftmaxHead
-from sb3_pbvf.policies.network import Policies
-from sb3_pbvf.pssvf.ascent import climb
-from sb3_pbvf.pssvf.critics import EpisodeCritic, GaussianProcessCritic, NeuralCritic
-from sb3_pbvf.pssvf.episodes import (
-    STATES_PER_EPISODE,
-    Episode,
-    EpisodeMemory,
-    complete_data,
-    episodes_of,
-    policies_of,
-    states_of,
-)
-from sb3_pbvf.pssvf.history import HistoryCritic, TrendCritic
+from sb3_pbvf.policies.network import ThetaBatch
+from sb3_pbvf.pssvf.episodes import EpisodeMemory, episode_bytes, policies_of
+from sb3_pbvf.pssvf.equations import step_length
+from sb3_pbvf.pssvf.offline import N_STARTS, HistoryCritic, OutcomeEncoding, TrendCritic, add_data, ascend
+from sb3_pbvf.pssvf.search import Search
 from sb3_pbvf.pssvf.starts import GroupSeeds, SharedStarts
+from sb3_pbvf.pssvf.value import EpisodeCritic, FitSettings, GaussianProcessCritic, MlpEpisodeCritic
 from sb3_pbvf.pssvf.workers import EpisodeWorkers, WorkerCollector
 
+# What the arguments that a user leaves open stand for. docs/pssvf.md gives the reasons.
 _DEFAULTS: dict[str, Any] = {
     "policy_kwargs": {"init_gain": 2.4},
     "critic_kwargs": {
@@ -57,12 +49,34 @@ _DEFAULTS: dict[str, Any] = {
     # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
     "n_episodes": {"steps": 200, "most": 16},
 }
+_PAPER: dict[str, Any] = {
+    "learning_rate": 1e-3,
+    "delta_std": 1.0,
+    "scale_noise": False,
+    "mirrored": False,
+    "episodes_per_start": 1,
+    "bias_warmup": 0,
+    "normalize_step": False,
+    "n_episodes": 1,
+    "actor_steps": 10,
+    "critic_type": "neural",
+    "encoding": "flat",
+    "buffer_size": 100_000,
+    "critic_learning_rate": 1e-3,
+    "gradient_steps": 10,
+    "batch_size": 16,
+    "policy_kwargs": {"init_gain": 1.0},
+    "critic_kwargs": {"net_arch": [64, 64], "activation_fn": nn.ReLU, "normalize_targets": False},
+}
 # Finished episodes per environment that may wait for an older one. That is about three episodes' time: all but the
 # longest are taken in the order of starting, and those cannot hold up learning.
 _PATIENCE = 3
-# Rounds of `gradient_steps` in which the neural critic is fitted to data that it has not trained on.
-_REFITTING_ROUNDS = 200
-_N_STARTS = 8
+# The whole history visits more states than a window does, so its critic has this many times the probing states.
+_HISTORY_PROBES = 4
+# How far a student's starts lie from its initial weights, in units of a layer's outputs: apart, but not saturated.
+_START_NOISE = 0.3
+# Of the Gaussian process's matrices, per pair of episodes.
+_BYTES_PER_PAIR = 32
 
 
 class PSSVF(ParameterBasedAlgorithm):
@@ -70,12 +84,10 @@ class PSSVF(ParameterBasedAlgorithm):
     The parameter-based start-state value function of Faccio, Kirsch and Schmidhuber (2021).
 
     Each episode runs a perturbed policy. A critic learns the return as a function of the policy's parameters, and the
-    policy climbs the critic.
+    policy ascends the critic.
 
     :param learning_rate: Length of an update as a share of a perturbation's; without ``normalize_step``, the
         optimizer's rate. May be a schedule.
-    :param delta_std: Size of the perturbations. May be a schedule.
-    :param scale_noise: Read ``delta_std`` as the change of the policy's outputs, and not of each parameter.
     :param mirrored: Run each perturbation with both signs.
     :param episodes_per_start: Consecutive episodes whose resets get the same seed. With 1, none is seeded.
     :param bias_warmup: Episodes over which the noise and steps of the biases grow to their full size.
@@ -83,41 +95,22 @@ class PSSVF(ParameterBasedAlgorithm):
     :param n_episodes: Episodes per update. By default a pair, or more if they are short or run in parallel.
     :param actor_steps: Ascent steps per update.
     :param critic_type: ``"gp"`` for a Gaussian process, or ``"neural"``.
-    :param encoding: How the critic sees a policy: ``"flat"`` parameters, or its actions in ``"probing"`` states. By
-        default, flat while training a linear policy, and probing for all else.
-    :param n_probes: Number of probing states.
+    :param encoding: How the critic sees a policy: its ``"flat"`` parameters, its actions in ``"probing"`` states, or
+        through a subclass of ``Encoding``. By default, flat while training a linear policy, and probing for all else.
     :param window: Recent episodes on which the Gaussian process is fitted.
     :param buffer_size: Episodes kept: the window, and an even spread of older ones. By default 1,024, or fewer, down
         to the window, if they would take over 32 MB.
-    :param critic_learning_rate: Of the neural critic. May be a schedule.
     :param gradient_steps: Of the neural critic, per update.
     :param batch_size: Episodes per step of the neural critic.
-    :param critic_kwargs: For ``GaussianProcessCritic`` or ``ValueNetwork``.
-    :param gamma: Discount of the return.
+    :param critic_class: A subclass of ``EpisodeCritic``, in place of the one that ``critic_type`` names.
     :param alive_bonus_offset: Added to each reward in training, to cancel a bonus for merely staying alive.
-
-    The other arguments are SB3's.
     """
 
-    schedules = ("learning_rate", "delta_std", "critic_learning_rate")
     defaults = _DEFAULTS
-    scale_noise: bool
-    mirrored: bool
-    episodes_per_start: int
-    bias_warmup: int
-    normalize_step: bool
-    n_episodes: int | None
-    actor_steps: int
-    critic_type: str
-    encoding: str | None
-    n_probes: int
-    window: int
-    buffer_size: int | None
+    saved_parts = ("critic", "critic.optimizer")
+    rebuilt_parts = ("memory", "search", "_perturber", "_errors", "_workers")
+    critic: EpisodeCritic
     gradient_steps: int
-    batch_size: int
-    critic_kwargs: dict[str, Any] | None
-    gamma: float
-    alive_bonus_offset: float
 
     def __init__(
         self,
@@ -133,7 +126,7 @@ class PSSVF(ParameterBasedAlgorithm):
         n_episodes: int | None = None,
         actor_steps: int = 2,
         critic_type: str = "gp",
-        encoding: str | None = None,
+        encoding: str | type[Encoding] | None = None,
         n_probes: int = 64,
         window: int = 256,
         buffer_size: int | None = None,
@@ -143,6 +136,7 @@ class PSSVF(ParameterBasedAlgorithm):
         critic_kwargs: dict[str, Any] | None = None,
         gamma: float = 1.0,
         alive_bonus_offset: float = 0.0,
+        critic_class: type[EpisodeCritic] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -151,235 +145,182 @@ class PSSVF(ParameterBasedAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
     ) -> None:
+        self.mirrored, self.episodes_per_start, self.bias_warmup = mirrored, episodes_per_start, bias_warmup
+        self.normalize_step, self.n_episodes, self.actor_steps = normalize_step, n_episodes, actor_steps
+        self.critic_type, self.window, self.alive_bonus_offset = critic_type, window, alive_bonus_offset
         self._n_new = 0  # Stored episodes that the critic has not trained on.
-        super().__init__(locals())
+        super().__init__(
+            policy, env, learning_rate=learning_rate, critic_learning_rate=critic_learning_rate, gamma=gamma,
+            delta_std=delta_std, scale_noise=scale_noise, encoding=encoding, n_probes=n_probes, buffer_size=buffer_size,
+            gradient_steps=gradient_steps, batch_size=batch_size, critic_class=critic_class,
+            critic_kwargs=critic_kwargs, stats_window_size=stats_window_size, tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs, verbose=verbose, seed=seed, device=device, _init_setup_model=_init_setup_model,
+        )  # fmt: skip
 
     @classmethod
     def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PSSVF":
         """The published algorithm, with its settings for CartPole. Keywords replace them."""
-        published = dict(START_STATE)
-        if kwargs.get("critic_type", "neural") == "neural":
-            published["critic_kwargs"] = {"net_arch": [64, 64], "activation_fn": nn.ReLU, "normalize_targets": False}
-        return cls(policy, env, **with_overrides(published, kwargs))
+        return cls(policy, env, **with_overrides(_PAPER, kwargs))
+
+    # The update.
+
+    def train(self) -> None:
+        """Test the critic on the new episodes, fit it, and ascend it."""
+        n_new, self._n_new = min(self._n_new, len(self.memory)), 0
+        self._log_errors(n_new)
+        self.critic.fit(self.memory, self._fit_settings)  # V(θ̃) ≈ the return of θ̃
+        length = step_length(self._scheduled("learning_rate"), self._scheduled("delta_std"), n_new)
+        for _ in range(self.actor_steps):  # θ ← θ + α ∇θ V(θ)
+            self.search.step(self.critic.policy_gradient(), length / self.actor_steps)
+        self.search.adapt()
+        self._log_value()
+
+    @property
+    def _fit_settings(self) -> FitSettings:
+        return FitSettings(self.rng, self.gradient_steps, self.batch_size)
+
+    def _follow_gamma(self) -> None:
+        if self.gamma != self.memory.gamma:
+            self.memory.discount(self.gamma)
+            self._set_learning_rates(progress_remaining=1.0)
+            self._whole_or_undone(lambda: self.critic.refit(self.memory, self._fit_settings))
+        self._critic_gamma = self.gamma
+
+    @th.no_grad()
+    def _log_errors(self, n_new: int) -> None:
+        if n_new and self.critic.fitted:
+            returns = [episode.total for episode in self.memory.episodes[-n_new:]]
+            errors = to_numpy(self.critic.estimate(self.critic.encode(self.memory.episodes[-n_new:]))[0]) - returns
+            self._errors.extend(zip(returns, errors.tolist(), strict=True))
+            self._record({"prediction_error": float(np.abs(errors).mean())})
+
+    @th.no_grad()
+    def _log_value(self) -> None:
+        self._record(
+            {"predicted_value": float(self.critic.estimate(self.critic.encoding.of(self.policy.current()))[0])}
+        )
+
+    def dump_logs(self) -> None:
+        returns, errors = np.reshape(self._errors, (-1, 2)).T
+        if len(returns) > 1 and returns.var() > 0:
+            self._record({"explained_variance": float(1 - errors.var() / returns.var())})
+        super().dump_logs()
+
+    # Set-up.
 
     def _check_arguments(self) -> None:
+        super()._check_arguments()
         check_choice("critic_type", self.critic_type, ("gp", "neural"))
-        check_choice("encoding", self.encoding, (None, "flat", "probing"))
-        for name in "scale_noise", "mirrored", "normalize_step":
+        for name in "mirrored", "normalize_step":
             check_flag(name, getattr(self, name))
-        for name in "episodes_per_start", "actor_steps", "n_probes", "gradient_steps", "batch_size":
+        for name in "episodes_per_start", "actor_steps", "gradient_steps":
             check_count(name, getattr(self, name))
         check_count("n_episodes", self.n_episodes, optional=True)
         check_count("bias_warmup", self.bias_warmup, 0)
         check_count("window", self.window, 2)
         check_count("buffer_size", self.buffer_size, 2, optional=True)
-        check_number("gamma", self.gamma, 0, 1)
         check_number("alive_bonus_offset", self.alive_bonus_offset, -math.inf)
-
-    def _episode_bytes(self) -> int:
-        layout = self.policy.layout
-        return 4 * self.policy.network.size + layout.size * (16 + STATES_PER_EPISODE * layout.dtype.itemsize)
 
     def _setup_algorithm(self) -> None:
         limits = self.defaults["buffer_size"]
-        fitting = min(int(limits["bytes"] / self._episode_bytes()), limits["count"])
-        capacity = self.buffer_size or max(fitting, self.window)
+        capacity = self.buffer_size or max(
+            min(int(limits["bytes"] / episode_bytes(self.policy)), limits["count"]), self.window
+        )
         self._critic_gamma = self.gamma if self._critic_gamma is None else self._critic_gamma
-        self.memory = EpisodeMemory(capacity, self.window)
-        self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
-        self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
-        self._histories: dict[tuple[type, bool], HistoryCritic] = {}
-        self._remote: WorkerCollector | None = None
-        self._running: dict[int, Episode] = {}
-        self._order: StartOrder[Episode] = StartOrder()
+        self.experience = self.memory = EpisodeMemory(self.policy, capacity, self.window, self._critic_gamma)
         encoding = self.encoding or self.defaults["encoding"]["linear" if self.policy.network.is_linear else "deep"]
-        shared = make_encoding(encoding, self.policy, self.n_probes), self.alive_bonus_offset, self.device, self.rng
-        defaults = self.defaults["critic_kwargs"][encoding if self.critic_type == "gp" else "neural"]
-        kwargs = self._critic_kwargs(defaults, self.critic_kwargs)
-        self.critic: EpisodeCritic
-        if self.critic_type == "gp":
-            self.critic = GaussianProcessCritic(*shared, policy=self.policy, **kwargs)
-        else:
-            self.critic = NeuralCritic(
-                *shared, gradient_steps=self.gradient_steps, batch_size=self.batch_size, **kwargs
-            )
+        is_neural = self.critic_type == "neural"
+        if isinstance(self.critic_class, type):
+            is_neural = not issubclass(self.critic_class, GaussianProcessCritic)
+        defaults = self.defaults["critic_kwargs"][
+            "neural" if is_neural else "flat" if encoding == "flat" else "probing"
+        ]
+        own = MlpEpisodeCritic if is_neural else GaussianProcessCritic
+        self._setup_critic(EpisodeCritic, own, defaults, encoding, self.alive_bonus_offset)
+        self.search = Search(self._perturber, self.memory, self.mirrored, self.bias_warmup, self.normalize_step)
+        self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
+        self._workers: WorkerCollector | None = None
 
     def _check_memory(self) -> None:
         capacity, size = self.memory.capacity, self.policy.network.size
         # Saving, and fitting to flat thetas, hold a second copy.
-        needed = 2 * capacity * self._episode_bytes() + 32 * self.memory.window**2 * (self.critic_type == "gp")
+        needed = 2 * capacity * episode_bytes(self.policy) + _BYTES_PER_PAIR * self.memory.window**2
         check_memory(f"{capacity:,} episodes of {size:,} parameters", needed, "Lower `buffer_size` or `window`.")
 
-    def _begin_collecting(self) -> None:
-        assert self._collector is not None and self.env is not None
-        for episode in self._order.drain():
-            self._add(episode)
-        self._drawn: list[Policies] = []
-        self._running, self._order = {}, StartOrder(patience=_PATIENCE * self.n_envs)
-        if self._remote is None:
-            self._collector.watch.auto_reset = SharedStarts.of(self.env, self.episodes_per_start)
-        else:
-            self._order.next = self._remote.n_finished
-        self._warm_biases()
-        self._perturber.begin(self._collector.rows[0], self._typical_states() if self.memory else None)
-
-    def _warm_biases(self) -> None:
-        """A constant action brings quick small gains, which trap a search before it has found any feedback."""
-        progress = self.memory.n_seen / self.bias_warmup if self.bias_warmup else 1.0
-        self._perturber.scale_biases(min(max(progress**2, 0.1), 1.0))
-
-    def _typical_states(self) -> np.ndarray:
-        return states_of(self.memory.episodes[-8:])
+    # Collecting.
 
     def set_workers(self, workers: EpisodeWorkers | None) -> None:
         """Have ``learn`` hand whole episodes to ``workers``; None goes back to the model's own environment."""
-        if workers is None:
-            self._remote = None
-        elif self.env is None:
-            raise ValueError("The model has no environment: pass one to `load`, or call `set_env`")
-        else:
-            self._remote = WorkerCollector(self, self.env, workers, GroupSeeds(self.rng, self.episodes_per_start))
+        seeds = GroupSeeds(self.rng, self.episodes_per_start)
+        self._workers = WorkerCollector(self, workers, seeds) if workers else None
         self._collector = None
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         """As SB3's. Any workers are let go, since they run the previous environment."""
         super().set_env(env, force_reset)
-        if self._remote is not None:
+        if self._workers is not None:
             self.set_workers(None)
 
     def _active_collector(self) -> Collector:
+        return self._workers or super()._active_collector()
+
+    def _begin_collecting(self, first_obs: np.ndarray) -> None:
+        assert self._collector is not None and self.env is not None
+        self._n_new += self.memory.begin(
+            StartOrder(self._workers.n_finished if self._workers else 0, _PATIENCE * self.n_envs)
+        )
+        if self._workers is None:
+            self._collector.watch.auto_reset = SharedStarts.of(self.env, self.episodes_per_start)
+        self.search.begin(first_obs)
+
+    def _collect(self, callback: BaseCallback) -> bool:
         self._follow_gamma()
-        return self._remote or super()._active_collector()
+        return super()._collect(callback)
 
-    def _abandon_episodes(self) -> None:
-        if self._remote is not None:
-            self._remote.abandon()
-        super()._abandon_episodes()
-
-    def _follow_gamma(self) -> None:
-        """Bring the returns, and a critic that has learned them, to a changed discount."""
-        if self.gamma == self._critic_gamma:
-            return
-        self.memory.discount(self.gamma)
-        for episodes in self._running, self._order.held:
-            episodes.update({number: own.discounted(self.gamma) or own for number, own in episodes.items()})
-        self._n_new, self._histories = min(self._n_new, len(self.memory)), {}
-        if isinstance(self.critic, NeuralCritic) and self.critic.fitted:
-            self._whole_or_undone(self._refit)
-        self._critic_gamma = self.gamma
-
-    def _refit(self) -> None:
-        if isinstance(self.critic, NeuralCritic) and self.memory:
-            self.critic.set_learning_rate(self._scheduled("critic_learning_rate", 1.0))
-            for _ in range(_REFITTING_ROUNDS):
-                self.critic.fit(self.memory)
-
-    def next_policy(self) -> tuple[Policies, float]:
-        self._drawn = self._drawn or self._perturber.draw(self._scheduled("delta_std"), self.mirrored)
-        return self._drawn.pop(), math.inf
+    def next_policy(self) -> tuple[ThetaBatch, float]:
+        return self.search.draw(self._scheduled("delta_std")), math.inf
 
     def store(self, segment: Segment) -> None:
-        self.policy.observe(segment.rows)
-        if segment.episode == PARTIAL:
-            return
-        assert self._critic_gamma is not None
-        episode = self._running.pop(segment.episode, None) or Episode.of(segment.policy, segment.rows)
-        episode.extend(segment.rows, segment.rewards, self._critic_gamma, self.rng)
-        if segment.done:
-            for released in self._order.finish(segment.episode, episode):
-                self._add(released)
-        else:
-            self._running[segment.episode] = episode
-
-    def _add(self, episode: Episode) -> None:
-        self.memory.add(episode)
-        self._n_new += 1
-        self._histories = {}
+        self.policy.observe(segment.obs)
+        self._n_new += self.memory.record(segment, self.rng)
 
     def update_is_due(self) -> bool:
-        if self.n_episodes is not None:
-            return self._n_new >= self.n_episodes and len(self.memory) >= 2
-        n_parallel = self._remote.n_parallel if self._remote else self.n_envs
-        if self._n_new < max(n_parallel // 2, 2) or (self.mirrored and self._n_new % 2 and self.n_envs == 1):
+        n_new, limits = self._n_new, self.defaults["n_episodes"]
+        if self.n_episodes is not None or len(self.memory) < 2:
+            return len(self.memory) >= 2 and n_new >= (self.n_episodes or 0)
+        is_unpaired = self.mirrored and n_new % 2 and self.n_envs == 1
+        if n_new < max(self._active_collector().n_parallel // 2, 2) or is_unpaired:
             return False
-        steps = sum(episode.length for episode in self.memory.episodes[-self._n_new :])
-        return steps >= self.defaults["n_episodes"]["steps"] or self._n_new >= self.defaults["n_episodes"]["most"]
-
-    def train(self) -> None:
-        """Test the critic on the new episodes, fit it, and climb it."""
-        critic, n_new = self.critic, self._n_new
-        self._n_new = 0
-        if critic.fitted and n_new:
-            self._log_errors(self.memory.episodes[-n_new:])
-        if isinstance(critic, NeuralCritic):
-            critic.set_learning_rate(self._scheduled("critic_learning_rate"))
-        critic.fit(self.memory)
-        states = self._typical_states()
-        # More evidence earns a longer step, as the error of a mean falls with its root.
-        length = self._scheduled("learning_rate") * self._scheduled("delta_std") * math.sqrt(max(n_new / 2, 1))
-        for _ in range(self.actor_steps):
-            gradient = critic.gradient(self.policy.current())
-            if self.normalize_step:
-                self._perturber.step(to_numpy(gradient), length / self.actor_steps, states)
-            else:
-                self.policy.theta.grad = -gradient[0]
-                self.policy.optimizer.step()
-        self._warm_biases()
-        self._perturber.calibrate(states)
-        with th.no_grad():
-            self._record({"predicted_value": float(critic.value(critic.encoding(self.policy.current())))})
-
-    def _log_errors(self, episodes: list[Episode]) -> None:
-        returns = [episode.total for episode in episodes]
-        errors = to_numpy(self.critic.value(self.critic.encode(episodes))) - returns
-        self._errors.extend(zip(returns, errors.tolist(), strict=True))
-        self._record({"prediction_error": float(np.abs(errors).mean())})
-
-    def dump_logs(self) -> None:
-        if len(self._errors) > 1:
-            returns, errors = np.array(self._errors).T
-            if returns.var() > 0:
-                self._record({"explained_variance": float(1 - errors.var() / returns.var())})
-        super().dump_logs()
+        return n_new >= limits["most"] or sum(own.length for own in self.memory.episodes[-n_new:]) >= limits["steps"]
 
     # The critic without an environment.
 
-    def _global_critic(
-        self, kind: type[HistoryCritic] = HistoryCritic, exact: bool = False
-    ) -> HistoryCritic | NeuralCritic:
+    def _history_critic(self, kind: type[HistoryCritic] = HistoryCritic, by_outcome: bool = False) -> Any:
         """The critic of all that has been seen, where the Gaussian process of training knows only its window."""
         self._follow_gamma()
-        if isinstance(self.critic, NeuralCritic) and self.critic.fitted and self.memory:
-            return self.critic
-        if isinstance(self.critic, NeuralCritic) or len(self.memory) < 2:
+        if len(self.memory) < 2:
             raise ValueError("The critic has seen too few episodes: call `learn` or `learn_offline` first")
-        exact = exact and isinstance(self.policy.head, SoftmaxHead)
-        if (kind, exact) not in self._histories:
-            encoding = make_encoding(
-                self.encoding or self.defaults["encoding"]["history"], self.policy, 4 * self.n_probes, exact
-            )
-            self._histories[kind, exact] = kind(encoding, self.memory.episodes, self.device)
-        return self._histories[kind, exact]
+        by_outcome = by_outcome and self.policy.action_dist.smooths_choices
+
+        def make() -> HistoryCritic:
+            if (self.encoding or self.defaults["encoding"]["history"]) != "probing":
+                return kind(copy.deepcopy(self.critic.encoding, {id(self.policy): self.policy}), self.memory.episodes)
+            probing = OutcomeEncoding if by_outcome else ProbingEncoding
+            return kind(make_encoding(probing, self.policy, _HISTORY_PROBES * self.n_probes), self.memory.episodes)
+
+        return self.critic.of_history(self.memory, (kind, by_outcome), make)
 
     @th.no_grad()
     def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, th.Tensor | None]:
         if obs is not None or action is not None:
             raise ValueError("PSSVF's critic V(θ) takes no `obs` or `action`")
-        critic = self._global_critic(exact=True)
-        encodings = th.cat([candidate.encode(critic.encoding) for candidate in candidates])
-        return critic.estimate(encodings) if isinstance(critic, HistoryCritic) else (critic.value(encodings), None)
+        critic = self._history_critic(by_outcome=True)
+        return critic.estimate(th.cat([critic.encoding(policies) for policies in candidates]))
 
-    def _teach(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
-        noise = rng.standard_normal((_N_STARTS, student.network.size), np.float32) * student.network.fan_in_scale()
-        climb(
-            self._global_critic(),
-            student,
-            student.theta.detach() + 0.3 * th.as_tensor(noise, device=self.device),
-            n_steps,
-        )
-
-    def stored_policies(self) -> list[Policies]:
-        return [episode.policy for episode in self.memory.episodes]
+    def _ascend_critic(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
+        noise = rng.standard_normal((N_STARTS, student.network.size), np.float32) * student.network.fan_in_scale()
+        starts = student.theta.detach() + _START_NOISE * th.as_tensor(noise, device=self.device)
+        ascend(self._history_critic(), student, starts, n_steps)
 
     def recorded_episodes(self) -> dict[str, np.ndarray]:
         """The kept episodes as arrays with a row each, ``theta`` and ``returns`` among them, for ``learn_offline``."""
@@ -388,7 +329,7 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def learn_offline(self, data: Any = None, n_steps: int | None = None) -> "PSSVF":
         """
-        Add recorded episodes to the kept ones, fit the critic to all, and climb it. No environment step is taken.
+        Add recorded episodes to the kept ones, fit the critic to all, and ascend it. No environment step is taken.
 
         :param data: ``(theta, returns)`` arrays, a dict as ``recorded_episodes`` gives, or the path of either as an
             .npz file or saved buffer.
@@ -396,58 +337,18 @@ class PSSVF(ParameterBasedAlgorithm):
         """
         check_count("n_steps", n_steps, optional=True)
         self._follow_gamma()
-        if data is not None:
-            self._add_data(read_arrays(data) if isinstance(data, (str, os.PathLike)) else data)
+        if data is not None and add_data(
+            self.memory, read_arrays(data) if isinstance(data, (str, os.PathLike)) else data
+        ):
+            self.buffer_size = self.memory.capacity
 
         def update() -> None:
-            self._refit()
-            critic = self._global_critic(TrendCritic)
-            best = sorted(self.memory.episodes, key=lambda episode: -episode.total)[:_N_STARTS]
+            self.critic.refit(self.memory, self._fit_settings)
+            critic = self._history_critic(TrendCritic)
+            best = sorted(self.memory.episodes, key=lambda episode: -episode.total)[:N_STARTS]
             starts = self.policy.network.rebase(policies_of(best, self.device), *self.policy.current()[1:])
-            climb(critic, self.policy, starts, n_steps)
+            ascend(critic, self.policy, starts, n_steps)
 
-        self._update(update)
+        self._update(update, progress_remaining=1.0)
         self._n_new = 0
         return self
-
-    def _add_data(self, data: Any) -> None:
-        episodes = episodes_of(complete_data(data, self.policy), self.gamma)
-        if (n_episodes := len(self.memory) + len(episodes)) > self.memory.capacity:
-            check_memory(f"{n_episodes:,} episodes", 2 * n_episodes * self._episode_bytes(), "Pass fewer.")
-            self.buffer_size = self.memory.capacity = n_episodes
-        for episode in episodes:
-            self._add(episode)
-        if not self.policy.normalizer.count:
-            if isinstance(data, Mapping) and "states" in data:
-                self.policy.observe(states_of(episodes))
-            else:
-                self.policy.normalizer.freeze()
-
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return super()._optimizers() + ([self.critic.optimizer] if isinstance(self.critic, NeuralCritic) else [])
-
-    def _excluded_save_params(self) -> list[str]:
-        rebuilt = "memory _perturber _errors _histories _remote _drawn _running _order"
-        return super()._excluded_save_params() + rebuilt.split()
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        optimizer = ["critic.optimizer"] if self.critic_type == "neural" else []
-        state_dicts, variables = super()._get_torch_save_params()
-        return [*state_dicts, "critic", *optimizer], variables
-
-    def _export_experience(self) -> dict[str, np.ndarray]:
-        return self.memory.export()
-
-    def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
-        assert self._critic_gamma is not None
-        self.memory.restore(complete_data(arrays, self.policy) if arrays else {}, self._critic_gamma)
-        self._n_new, self._histories = min(self._n_new, len(self.memory)), {}
-        if self.memory and not self.policy.normalizer.count:
-            self.policy.observe(states_of(self.memory.episodes))
-
-    def _export_buffer(self) -> dict[str, np.ndarray]:
-        return self.recorded_episodes()
-
-    def _check_buffer(self, arrays: dict[str, np.ndarray]) -> None:
-        self._follow_gamma()
-        episodes_of(complete_data(arrays, self.policy), self.gamma)

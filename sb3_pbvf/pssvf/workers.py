@@ -14,12 +14,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecTransposeImage
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecMonitor, VecTransposeImage
 
 from sb3_pbvf.checks import check_count, check_finite
 from sb3_pbvf.common.collector import PARTIAL, ROLLOUT_BYTES, Learner, Segment, close_episode
 from sb3_pbvf.policies.actor import Actor
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.processes import kill_pool, process_pool
 from sb3_pbvf.pssvf.starts import GroupSeeds
 
@@ -32,7 +32,7 @@ _local = threading.local()
 class Job(NamedTuple):
     #: The pickled environment factory and policy architecture.
     recipe: bytes
-    policy: Policies
+    policy: ThetaBatch
     #: The normaliser's ``bounds``.
     bounds: Any
     seed: int
@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    rows: np.ndarray
+    flat_obs: np.ndarray
     rewards: np.ndarray
     terminated: bool
     #: The last step's, with Monitor's entry; None if the budget cut the episode short.
@@ -61,22 +61,22 @@ def run_episode(job: Job) -> Outcome:
     # With the environment's seed alone, the policy's draws would be the very numbers that the environment draws.
     actor = Actor(policy.network, 1, np.random.default_rng([job.seed, 1]))
     actor.assign(0, job.policy)
-    row = policy.rows_of(env.reset(seed=job.seed)[0])[0].astype(policy.layout.dtype)
-    rows, stride, done = [row], 1, False
+    row = policy.flatten_obs(env.reset(seed=job.seed)[0])[0].astype(policy.layout.dtype)
+    flat_obs, stride, done = [row], 1, False
     rewards: list[float] = []
     while len(rewards) < job.max_steps:
         obs, reward, terminated, truncated, info = env.step(actor.to_env(actor.act(row))[0])
         rewards.append(float(reward))
         if done := bool(terminated or truncated):
             break
-        row = policy.rows_of(obs)[0].astype(row.dtype)
+        row = policy.flatten_obs(obs)[0].astype(row.dtype)
         if len(rewards) % stride == 0:
-            rows.append(row)
-            if len(rows) * row.nbytes > ROLLOUT_BYTES:
-                rows, stride = rows[::2], 2 * stride
-    seen = np.concatenate(rows + [row] * done)
+            flat_obs.append(row)
+            if len(flat_obs) * row.nbytes > ROLLOUT_BYTES:
+                flat_obs, stride = flat_obs[::2], 2 * stride
+    seen = np.concatenate(flat_obs + [row] * done)
     if done:
-        close_episode(seen, obs, terminated, lambda own: policy.rows_of(own)[0][0])
+        close_episode(seen, obs, terminated, lambda own: policy.flatten_obs(own)[0][0])
     check_finite("an observation of a worker's environment", seen)
     check_finite("a reward of a worker's environment", received := np.array(rewards))
     summary = {"episode": {"r": sum(rewards), "l": len(rewards)}}
@@ -148,11 +148,11 @@ class WorkerCollector:
     Keeps the workers busy, and takes their episodes in the order in which they were sent.
 
     That order favours no short episode, and makes a run repeatable whichever worker is faster.
-
-    :param env: The model's own environment, which must be like the workers'.
     """
 
-    def __init__(self, learner: Learner, env: VecEnv, workers: EpisodeWorkers, seeds: GroupSeeds) -> None:
+    def __init__(self, learner: Learner, workers: EpisodeWorkers, seeds: GroupSeeds) -> None:
+        if (env := learner.env) is None:
+            raise ValueError("The model has no environment: pass one to `load`, or call `set_env`")
         while isinstance(env, (VecMonitor, VecTransposeImage)):
             env = env.venv
         if isinstance(env, VecEnvWrapper) or env.num_envs != 1:
@@ -165,7 +165,7 @@ class WorkerCollector:
             for name, value in policy.state_dict().items()
             if name.startswith("extractor_template.") and name.partition(".")[2] not in policy.network.extractor_shapes
         }
-        self.recipe = cloudpickle.dumps((workers.make_env, type(policy), policy.arguments, fixed))
+        self.recipe = cloudpickle.dumps((workers.make_env, type(policy), policy.constructor_arguments(), fixed))
         # Twice the workers, so that none waits while the critic trains or a long episode is due.
         self.n_parallel = 2 * workers.n_workers
         self.pending: deque[tuple[Job, Future[Outcome]]] = deque()
@@ -228,7 +228,7 @@ class WorkerCollector:
         )
 
     def _take(self, callback: BaseCallback | None) -> bool:
-        learner, (job, (rows, rewards, terminated, info)) = self.learner, self._next_outcome()
+        learner, (job, (flat_obs, rewards, terminated, info)) = self.learner, self._next_outcome()
         done, going_on, end = info is not None, callback is not None, learner.num_timesteps + len(rewards)
         self.longest = max(self.longest, len(rewards) * (1 if done else 2))
         dones = np.zeros((len(rewards), 1), bool)
@@ -244,7 +244,7 @@ class WorkerCollector:
             reward[...] = callback.locals["rewards"]
         learner.num_timesteps = end
         number, actions = self.n_finished if done else PARTIAL, np.empty((len(rewards), 0))
-        learner.store(Segment(job.policy, 0, number, rows, actions, rewards, True, done, terminated))
+        learner.store(Segment(job.policy, 0, number, flat_obs, actions, rewards, True, done, terminated))
         if info is not None:
             self.n_finished += 1
             learner.record_episode(info)

@@ -12,7 +12,7 @@ from sb3_pbvf.policies import ThetaPolicy
 class Trajectory(NamedTuple):
     """One whole episode, a row per step."""
 
-    rows: np.ndarray
+    obs: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
 
@@ -80,14 +80,12 @@ def episode_gradients(
         return th.as_tensor(values[steps], device=policy.device)
 
     thetas = policy.theta.detach().expand(len(starts), -1).clone().requires_grad_()
-    rows = pieces(np.concatenate([trajectory.rows for trajectory in batch]))
-    distribution = policy.head.distribution(policy.network.outputs(policy.current(thetas), rows))
+    obs = pieces(np.concatenate([trajectory.obs for trajectory in batch]))
+    distribution = policy.action_dist.distribution(policy.network.outputs(policy.current(thetas), obs))
     log_probs = distribution.log_prob(pieces(np.concatenate([trajectory.actions for trajectory in batch])))
     surrogates = [log_probs * pieces(weights).float() for weights in weightings]
     if ent_coef:
-        # A mixture's entropy has no closed form; −½ (log π)² has its gradient in expectation.
-        is_mixture = isinstance(distribution, th.distributions.MixtureSameFamily)
-        surrogates[0] = surrogates[0] + ent_coef * (-log_probs.square() / 2 if is_mixture else distribution.entropy())
+        surrogates[0] = surrogates[0] + ent_coef * policy.action_dist.entropy_surrogate(distribution, log_probs)
     index, results = th.as_tensor(owners, device=policy.device), []
     for surrogate in surrogates:
         (gradients,) = th.autograd.grad((surrogate * is_real).sum(), thetas, retain_graph=True)

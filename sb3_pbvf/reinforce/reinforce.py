@@ -6,27 +6,27 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import update_learning_rate
 
-from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag, check_memory, check_number
+from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag, check_memory
 from sb3_pbvf.common.base import ThetaAlgorithm
-from sb3_pbvf.common.collector import Collector, Segment
+from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.heads import SoftmaxHead
-from sb3_pbvf.policies.network import Policies
+from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.reinforce.estimators import Trajectory, episode_gradients, mean_baselines, optimal_baselines, step_returns
 from sb3_pbvf.reinforce.state_value import StateValue
+
+# Per episode and parameter: its gradient and its graph; and for the optimal baseline, sums in double precision.
+_GRADIENT_BYTES, _OPTIMAL_GRADIENT_BYTES = 32, 80
 
 
 class REINFORCE(ThetaAlgorithm):
     """
     Williams's REINFORCE: ascend (1/N) Σ_j Σ_t ∇θ log π(a_t | s_t) (G − b) over N whole episodes.
 
-    :param learning_rate: May be a schedule.
     :param n_episodes: N, the episodes per update; at least one per environment is used.
-    :param gamma: Discount of the returns.
     :param reward_to_go: Weigh each step by the rewards that follow it, and not by the whole trajectory's.
     :param discount_gradient: Under reward-to-go, multiply step t's term by γ^t, which the exact gradient of the
         discounted return needs.
@@ -37,8 +37,6 @@ class REINFORCE(ThetaAlgorithm):
     :param inverse_temperature: β of a softmax policy, if not the policy's own. May be a schedule.
     :param initial_weights: Where to start: a policy, its ``state_dict``, or a theta that reads raw observations, which
         then stay raw.
-
-    The other arguments are SB3's.
     """
 
     schedules = ("learning_rate", "critic_learning_rate", "ent_coef")
@@ -52,13 +50,8 @@ class REINFORCE(ThetaAlgorithm):
             "theta_decay": 0.0,
         },
     }
-    n_episodes: int
-    gamma: float
-    reward_to_go: bool
-    discount_gradient: bool
-    baseline: str | None
-    inverse_temperature: float | Schedule | None
-    initial_weights: Any
+    saved_parts = ("state_value", "state_value.optimizer")
+    rebuilt_parts = ("_batch", "_batch_policy", "_running", "_order", "_wanted")
 
     def __init__(
         self,
@@ -82,9 +75,17 @@ class REINFORCE(ThetaAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
     ) -> None:
-        super().__init__(locals())
+        self.n_episodes, self.reward_to_go, self.discount_gradient = n_episodes, reward_to_go, discount_gradient
+        self.baseline, self.ent_coef, self.inverse_temperature = baseline, ent_coef, inverse_temperature
+        self.initial_weights = initial_weights
+        super().__init__(
+            policy, env, learning_rate=learning_rate, critic_learning_rate=critic_learning_rate, gamma=gamma,
+            stats_window_size=stats_window_size, tensorboard_log=tensorboard_log, policy_kwargs=policy_kwargs,
+            verbose=verbose, seed=seed, device=device, _init_setup_model=_init_setup_model,
+        )  # fmt: skip
 
     def _check_arguments(self) -> None:
+        super()._check_arguments()
         self.baseline = None if self.baseline == "none" else self.baseline
         check_choice("baseline", self.baseline, (None, "mean", "optimal", "value"))
         check_count("n_episodes", self.n_episodes)
@@ -92,7 +93,6 @@ class REINFORCE(ThetaAlgorithm):
             raise ValueError(
                 f"The {self.baseline} baseline comes from the other episodes: `n_episodes` must be 2 or more"
             )
-        check_number("gamma", self.gamma, 0, 1)
         check_flag("reward_to_go", self.reward_to_go)
         check_flag("discount_gradient", self.discount_gradient)
 
@@ -101,18 +101,17 @@ class REINFORCE(ThetaAlgorithm):
         return max(self.n_episodes, self.n_envs)
 
     def _setup_algorithm(self) -> None:
-        if not self.policy.head.stochastic:
+        if not self.policy.action_dist.stochastic:
             raise ValueError("REINFORCE needs a stochastic policy")
-        if self.inverse_temperature is not None and not isinstance(self.policy.head, SoftmaxHead):
-            raise ValueError("`inverse_temperature` needs discrete actions")
         if self.initial_weights is not None and not self._lifetime_steps:
             self._warm_start(self.initial_weights)
         self.initial_weights = None
         self._set_temperature()
-        kwargs = self._critic_kwargs(self.defaults["critic_kwargs"], None)
+        kwargs = self._critic_kwargs(self.defaults["critic_kwargs"], None, StateValue)
         self.state_value = StateValue(self.policy, self._returns_of, **kwargs) if self.baseline == "value" else None
+        self.critic_optimizer = self.state_value.optimizer if self.state_value else None
         self._batch: list[Trajectory] = []
-        self._batch_policy: Policies | None = None
+        self._batch_policy: ThetaBatch | None = None
 
     def _warm_start(self, weights: Any) -> None:
         if isinstance(weights, (str, float, int)):
@@ -130,17 +129,16 @@ class REINFORCE(ThetaAlgorithm):
         check_finite("`initial_weights`", self.policy.parameters_to_vector())
 
     def _set_temperature(self) -> None:
-        if self.inverse_temperature is not None and isinstance(self.policy.head, SoftmaxHead):
-            self.policy.head.inverse_temperature.fill_(self._scheduled("inverse_temperature"))
+        if self.inverse_temperature is not None:
+            self.policy.action_dist.set_inverse_temperature(self._scheduled("inverse_temperature"))
 
     def _check_memory(self) -> None:
         n, size = self._batch_size, self.policy.network.size
-        needed = n * size * (80 if self.baseline == "optimal" else 32)
+        needed = n * size * (_OPTIMAL_GRADIENT_BYTES if self.baseline == "optimal" else _GRADIENT_BYTES)
         check_memory(f"The gradients of {n:,} episodes and {size:,} parameters", needed, "Lower `n_episodes`.")
 
-    def _begin_collecting(self) -> None:
-        assert self._collector is not None
-        self.policy.prime(self._collector.rows[0])
+    def _begin_collecting(self, first_obs: np.ndarray) -> None:
+        self.policy.prime(first_obs)
         self._begin_batch()
 
     def _begin_batch(self) -> None:
@@ -152,16 +150,16 @@ class REINFORCE(ThetaAlgorithm):
         self._order: StartOrder[Trajectory] = StartOrder(first, math.inf)
         self._wanted = range(first, first + self._batch_size - len(self._batch))
 
-    def _active_collector(self) -> Collector:
+    def _collect(self, callback: BaseCallback) -> bool:
         current = self.policy.snapshot()
         if self._batch_policy is None or not all(map(np.array_equal, current, self._batch_policy)):
             # The policy has changed, so nothing that the old one did or is doing may be used.
             self._batch, self._batch_policy = [], current
             self._set_temperature()
             self._begin_batch()
-        return super()._active_collector()
+        return super()._collect(callback)
 
-    def next_policy(self) -> tuple[Policies, float]:
+    def next_policy(self) -> tuple[ThetaBatch, float]:
         assert self._batch_policy is not None
         return self._batch_policy, math.inf
 
@@ -170,7 +168,7 @@ class REINFORCE(ThetaAlgorithm):
             return
         self._running.setdefault(segment.episode, []).append(segment)
         if segment.done:
-            parts = [(part.rows[:-1], part.actions, part.rewards) for part in self._running.pop(segment.episode)]
+            parts = [(part.obs[:-1], part.actions, part.rewards) for part in self._running.pop(segment.episode)]
             self._batch += self._order.finish(
                 segment.episode, Trajectory(*map(np.concatenate, zip(*parts, strict=True)))
             )
@@ -207,20 +205,9 @@ class REINFORCE(ThetaAlgorithm):
         self._record({"gradient_norm": float(self.policy.theta.grad.norm())})
         if len(batch) > 1:
             self._record({"gradient_variance": float(estimates.double().var(0).sum()) / len(batch)})
-        self.policy.observe(np.concatenate([trajectory.rows for trajectory in batch]))
+        self.policy.observe(np.concatenate([trajectory.obs for trajectory in batch]))
         if self.state_value is not None:
-            update_learning_rate(self.state_value.optimizer, self._scheduled("critic_learning_rate"))
             self._record({"value_loss": self.state_value.fit(batch, self.rng)})
-
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return super()._optimizers() + ([self.state_value.optimizer] if self.state_value else [])
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_batch", "_batch_policy", "_running", "_order", "_wanted"]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, variables = super()._get_torch_save_params()
-        return state_dicts + (["state_value", "state_value.optimizer"] if self.state_value else []), variables
 
     def _export_experience(self) -> dict[str, np.ndarray]:
         if not self._batch or self._batch_policy is None:
@@ -233,4 +220,4 @@ class REINFORCE(ThetaAlgorithm):
         if arrays:
             fields = [np.split(arrays[name], arrays["ends"][:-1]) for name in Trajectory._fields]
             self._batch = [Trajectory(*own) for own in zip(*fields, strict=True)]
-            self._batch_policy = Policies(*(arrays[name] for name in Policies._fields))
+            self._batch_policy = ThetaBatch(*(arrays[name] for name in ThetaBatch._fields))

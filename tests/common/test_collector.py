@@ -38,10 +38,10 @@ def test_segments_tell_what_happened(algorithm):
     model.learn(900)
     assert len({next(s for s in segments if s.env == env).policy.theta.tobytes() for env in range(3)}) == 3
     for segment in segments:
-        assert np.array_equal(np.diff(segment.rows[:, 0]), segment.rewards)
-        assert segment.terminated == (segment.done and segment.rows[-1, 0] == 2)
-        assert segment.done or segment.rows[-1, 0] < 40
-        replayed = np.tanh(model.policy.network.outputs(segment.policy, segment.rows[None, :-1])[0])
+        assert np.array_equal(np.diff(segment.obs[:, 0]), segment.rewards)
+        assert segment.terminated == (segment.done and segment.obs[-1, 0] == 2)
+        assert segment.done or segment.obs[-1, 0] < 40
+        replayed = np.tanh(model.policy.network.outputs(segment.policy, segment.obs[None, :-1])[0])
         np.testing.assert_allclose(segment.actions, replayed, atol=1e-5)
     model._collector._flush()
     assert sum(len(segment.rewards) for segment in segments) == 900
@@ -64,7 +64,7 @@ def test_reinforce_batches_are_fair_and_wholly_on_policy():
         current = model.policy.snapshot()
         on_policy = {s.actions.tobytes() for s in segments if all(map(np.array_equal, s.policy, current))}
         assert len(batch) == 6
-        assert all(own.actions.tobytes() in on_policy and own.rows[0, 0] == 0 for own in batch)
+        assert all(own.actions.tobytes() in on_policy and own.obs[0, 0] == 0 for own in batch)
         lengths.extend(len(own.rewards) for own in batch)
         segments.clear()
         return estimate(batch)
@@ -82,10 +82,10 @@ def test_an_endless_episode_is_not_waited_for_forever():
 @pytest.mark.parametrize("net_arch", [[], [8], [256, 256], [32] * 4])
 def test_noise_moves_any_architecture_alike(net_arch):
     policy = PSSVF("MlpPolicy", Cue(spaces.Box(-1, 1, (6,))), policy_kwargs={"net_arch": net_arch}, seed=0).policy
-    perturber, rows = Perturber(policy, True, np.random.default_rng(0)), np.random.default_rng(1).normal(size=(64, 6))
+    perturber, obs = Perturber(policy, True, np.random.default_rng(0)), np.random.default_rng(1).normal(size=(64, 6))
     for _ in range(10):
-        perturber.calibrate(rows)
+        perturber.calibrate(obs)
     noise, centre = perturber.noise(200, 0.2, mirrored=True), policy.snapshot()
     assert np.array_equal(noise[::2], -noise[1::2])
-    outputs = policy.network.outputs(centre._replace(theta=centre.theta + noise), rows[None])
+    outputs = policy.network.outputs(centre._replace(theta=centre.theta + noise), obs[None])
     assert np.sqrt(np.mean(outputs**2)) == pytest.approx(0.2, rel=0.3)

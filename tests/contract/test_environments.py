@@ -37,8 +37,8 @@ def test_no_draw_repeats_within_an_episode(algorithm):
     model = small(algorithm, make_vec_env(Draws, 2))
     segments = spy_on_segments(model)
     model.learn(600)
-    assert all(len(np.unique(segment.rows)) == len(segment.rows) for segment in segments)
-    assert np.mean([segment.rows[-1] for segment in segments]) == pytest.approx(0.5, abs=0.1)
+    assert all(len(np.unique(segment.obs)) == len(segment.obs) for segment in segments)
+    assert np.mean([segment.obs[-1] for segment in segments]) == pytest.approx(0.5, abs=0.1)
 
 
 def test_blackjack_s_cards_stay_fair():
@@ -121,8 +121,8 @@ class Clock(gym.Env):
 
 
 def check_whole(model, segments):
-    assert all((np.diff(segment.rows, axis=0) == [0, 1]).all() for segment in segments)
-    assert all(segment.first == (segment.rows[0, 1] == 0) for segment in segments)
+    assert all((np.diff(segment.obs, axis=0) == [0, 1]).all() for segment in segments)
+    assert all(segment.first == (segment.obs[0, 1] == 0) for segment in segments)
     if isinstance(model, PSSVF):
         assert set(model.recorded_episodes()["returns"]) == {10}
     assert model._n_updates
@@ -159,7 +159,7 @@ def test_load_can_go_on_in_the_middle_of_an_episode(algorithm):
     model = algorithm.load(file, env, force_reset=False)
     segments = spy_on_segments(model)
     model.learn(200, reset_num_timesteps=False)
-    assert segments[0].rows[0].tolist() == [3, 5]
+    assert segments[0].obs[0].tolist() == [3, 5]
     check_whole(model, segments)
 
 
@@ -190,7 +190,7 @@ def test_no_final_observation(algorithm, dropped):
     if algorithm in TD:
         data = model._export_buffer()
         bootstraps = ~data["terminated"]
-        assert ((data["next_rows"] - data["rows"])[bootstraps] == [0, 1]).all() and bootstraps.sum() == 180
+        assert ((data["next_obs"] - data["obs"])[bootstraps] == [0, 1]).all() and bootstraps.sum() == 180
     assert skill(small(algorithm, Forgetful(cues(1), dropped)).learn(BUDGET[algorithm])) > 0.85
 
 
@@ -225,7 +225,7 @@ def test_vec_normalize_on_an_integer_box(algorithm):
     )
     segments = spy_on_segments(model)
     model.learn(200, OnStep(lambda callback: seen.append(callback.locals["obs_tensor"].item())))
-    assert np.concatenate([segment.rows[:-1, 0] for segment in segments]).tolist() == seen and seen[-1] % 1
+    assert np.concatenate([segment.obs[:-1, 0] for segment in segments]).tolist() == seen and seen[-1] % 1
 
 
 def test_a_callback_sees_what_each_action_answered(algorithm):
@@ -253,7 +253,7 @@ def test_net_arch_as_sb3_gives_it(algorithm):
     key, neural = "vf" if algorithm is REINFORCE else "qf", {"critic_type": "neural"} if algorithm is PSSVF else {}
     for widths in [7, 9], []:
         model = algorithm("MlpPolicy", Cue(), policy_kwargs={"net_arch": {"pi": [5], key: widths}}, **neural)
-        critic = model.state_value.network if algorithm is REINFORCE else model.critic.head
+        critic = model.state_value.network if algorithm is REINFORCE else model.critic.network
         assert model.policy.net_arch == [5] and len(theta(model)) in (16, 17)
         assert not widths or (critic.theta_path.out_features, critic.last.in_features) == (7, 9)
         assert model.learn(500)._n_updates

@@ -73,7 +73,7 @@ def test_an_interrupted_store_leaves_the_buffer_whole():
     for line in range(1, interrupt_at(-1, lambda: whole.learn(1)), 4):
         model = copy.deepcopy(start)
         interrupt_at(line, lambda model=model: model.learn(1))
-        for part in lambda own: own.policy.normalizer.state_dict(), lambda own: own._export_buffer()["next_rows"]:
+        for part in lambda own: own.policy.normalizer.state_dict(), lambda own: own._export_buffer()["next_obs"]:
             assert is_equal(part(model), part(start)) or is_equal(part(model), part(whole)), line
         model._check_buffer(model._export_buffer())
 
@@ -114,7 +114,7 @@ KELVINS = spaces.Box(np.float32([349, -300]), np.float32([351, 300]))
 
 
 @pytest.mark.parametrize("policy", ["LinearPolicy", "MlpPolicy"])
-@pytest.mark.parametrize("n_steps, in_place", [(0, False), (0, True), (13, False), (13, True)])
+@pytest.mark.parametrize("n_steps, in_place", [(0, False), (0, True), (45, False), (45, True)])
 def test_weights_that_a_user_sets_keep_their_behaviour(algorithm, policy, n_steps, in_place):
     model = small(algorithm, Cue(KELVINS), policy, learning_rate=0.0)
     if n_steps:

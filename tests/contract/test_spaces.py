@@ -151,8 +151,8 @@ def test_an_extractor_with_only_buffers_gets_its_input_on_their_device(algorithm
 
 
 def test_integer_actions_share_the_range_equally():
-    head = MlpPolicy(UNIT, spaces.Box(-1, 2, (1,), np.int64)).head
-    actions = head.to_env(np.linspace(-1, 1, 400)[:, None])
+    action_dist = MlpPolicy(UNIT, spaces.Box(-1, 2, (1,), np.int64)).action_dist
+    actions = action_dist.to_env(np.linspace(-1, 1, 400)[:, None])
     assert np.unique(actions, return_counts=True)[1].tolist() == [100] * 4
 
 

@@ -122,7 +122,9 @@ def test_batched_episode_gradients_equal_separate_ones(seed):
     ]
     (together,) = episode_gradients(policy, batch, [np.concatenate([own.rewards for own in batch])], ent_coef=0.3)
     for own, gradient in zip(batch, together, strict=True):
-        distribution = policy.head.distribution(policy.network.outputs(policy.current(), th.tensor(own.rows)[None]))
+        distribution = policy.action_dist.distribution(
+            policy.network.outputs(policy.current(), th.tensor(own.obs)[None])
+        )
         total = (
             distribution.log_prob(th.tensor(own.actions)) * th.tensor(own.rewards) + 0.3 * distribution.entropy()
         ).sum()

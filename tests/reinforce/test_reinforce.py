@@ -75,7 +75,7 @@ def test_temperature_follows_its_schedule_between_batches():
         small(REINFORCE, Cue(action_space=spaces.Discrete(2)), inverse_temperature=lambda left: 3 - 2 * left),
         [],
     )
-    model.learn(160, OnStep(lambda c: seen.append(c.model.policy.head.inverse_temperature.item())))
+    model.learn(160, OnStep(lambda c: seen.append(c.model.policy.action_dist.inverse_temperature.item())))
     assert seen == np.repeat([1, 1.5, 2, 2.5], 40).tolist()
     with pytest.raises(ValueError, match="discrete actions"):
         small(REINFORCE, inverse_temperature=2.0)

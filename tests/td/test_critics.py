@@ -60,8 +60,8 @@ def test_lqr(algorithm, relabel_std):
 def test_the_critic_forecasts_how_the_state_changes():
     model = PAVF("MlpPolicy", "Pendulum-v1", learning_starts=500, seed=0).learn(1500)
     batch, critic = model._sample(500), model.critic
-    inputs, encoding = critic.inputs(batch.rows, batch.actions)[None], critic.encoding(model.policy.current())
-    forecasts = critic.head(encoding, inputs, forecast=True)[0, :, 1:].detach()
+    inputs, encoding = critic.inputs(batch.obs, batch.actions)[None], critic.encoding(model.policy.current())
+    forecasts = critic.network(encoding, inputs, forecast=True)[0, :, 1:].detach()
     assert all(np.corrcoef(own, true)[0, 1] > 0.95 for own, true in zip(forecasts.T, batch.changes.T, strict=True))
 
 
@@ -72,7 +72,7 @@ def test_a_critic_blind_to_local_behaviour_is_never_relabelled():
 
 def test_each_distinct_theta_is_projected_once_per_batch():
     model, sizes = small(PSVF, resample_freq=50, encoding="flat", relabel_std=None), []
-    model.critic.head.theta_path.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
+    model.critic.network.theta_path.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     model.learn(200)
     assert max(sizes) == 4 < model.batch_size
 

@@ -5,16 +5,16 @@ import pytest
 import torch as th
 
 from sb3_pbvf import PAVF, PSVF, StochasticPAVF
-from sb3_pbvf.common.replay_buffer import Transitions
+from sb3_pbvf.td.buffer import Transitions
 from sb3_pbvf.envs import LQR
 from tests.td.exact import RAW_LINEAR, Chain, chain_values, lqr_q, lqr_v
 
 
-def actor_gradient(algorithm, env, policy_kwargs, theta, critic, rows, actions=None, behaviour=None, **kwargs):
+def actor_gradient(algorithm, env, policy_kwargs, theta, critic, obs, actions=None, behaviour=None, **kwargs):
     model = algorithm("LinearPolicy", env, encoding="flat", saturation_coef=0, policy_kwargs=policy_kwargs, **kwargs)
     model.policy.load_from_vector(theta.numpy())
-    model.critic.forward = lambda rows, actions, thetas: critic(thetas[0], rows[0], actions[0])[None]
-    batch = Transitions(rows, behaviour, actions, *[None] * 6)
+    model.critic.forward = lambda obs, actions, thetas: critic(thetas[0], obs[0], actions[0])[None]
+    batch = Transitions(obs, behaviour, actions, *[None] * 6)
     return model._actor_gradient(batch, model.policy).double()
 
 
@@ -36,15 +36,15 @@ def test_finite_mdp(algorithm, seed):
     theta = th.tensor(np.random.default_rng(seed).normal(0, 0.5, 8))
     # The behaviour policy takes the second action three times in four, and the batch holds exactly those shares.
     states, actions = th.tensor([0, 0, 0, 1, 1, 2]).repeat_interleave(4), th.tensor([0, 1, 1, 1]).repeat(6)[:, None]
-    rows, behaviour = th.eye(3)[states], th.tensor([1.0, 3.0]).log().expand(24, 2)
+    obs, behaviour = th.eye(3)[states], th.tensor([1.0, 3.0]).log().expand(24, 2)
 
-    def critic(theta, rows, actions):
+    def critic(theta, obs, actions):
         v, q = chain_values(theta)
-        return rows.double() @ v if algorithm is PSVF else (rows.double() @ q * actions).sum(1)
+        return obs.double() @ v if algorithm is PSVF else (obs.double() @ q * actions).sum(1)
 
     def gradient(**kwargs):
         return actor_gradient(
-            algorithm, Chain(), {"stochastic": True}, theta, critic, rows, actions, behaviour, **kwargs
+            algorithm, Chain(), {"stochastic": True}, theta, critic, obs, actions, behaviour, **kwargs
         )
 
     check(gradient, finite_differences(lambda t: chain_values(t)[0][states].mean(), theta), 1e-4, algorithm is not PSVF)
@@ -64,15 +64,15 @@ def test_lqr(algorithm, own, w, b):
     stochastic = algorithm is StochasticPAVF
     theta, states = th.tensor([w, b, -1.0][: 2 + stochastic]).double(), th.tensor([-0.5, 0.1, 0.8])
     # Quantiles of the behaviour policy N(0, 1) stand for its draws.
-    rows = states.repeat_interleave(2000)[:, None]
+    obs = states.repeat_interleave(2000)[:, None]
     actions = th.special.ndtri((th.arange(2000) + 0.5) / 2000).repeat(3)[:, None]
 
-    def critic(theta, rows, actions):
-        return lqr_v(theta, rows[:, 0]) if algorithm is PSVF else lqr_q(theta, rows[:, 0], actions[:, 0])
+    def critic(theta, obs, actions):
+        return lqr_v(theta, obs[:, 0]) if algorithm is PSVF else lqr_q(theta, obs[:, 0], actions[:, 0])
 
     def gradient(**kwargs):
         kwargs |= own
-        return actor_gradient(algorithm, LQR(), RAW_LINEAR, theta, critic, rows, actions, th.zeros(6000, 2), **kwargs)
+        return actor_gradient(algorithm, LQR(), RAW_LINEAR, theta, critic, obs, actions, th.zeros(6000, 2), **kwargs)
 
     exact = finite_differences(lambda t: lqr_v(t, states).mean(), theta)
     check(gradient, exact, 2e-2 if stochastic else 1e-4, algorithm is not PSVF)

@@ -18,15 +18,15 @@ def filled(n_envs=2, steps=600, **kwargs):
 def test_n_step_targets(train_freq, capacity, n_steps):
     buffer = filled(train_freq=train_freq, buffer_size=capacity, resample_freq=None).replay_buffer
     batch = buffer.transitions(np.arange(buffer.size()), n_steps, 0.9)
-    ahead = (batch.next_rows - batch.rows)[:, 0].astype(int)
-    np.testing.assert_allclose(batch.gains, (1 - 0.9**ahead) / 0.1)
+    ahead = (batch.next_obs - batch.obs)[:, 0].astype(int)
+    np.testing.assert_allclose(batch.returns, (1 - 0.9**ahead) / 0.1)
     terminated = batch.discounts == 0
     np.testing.assert_allclose(batch.discounts[~terminated], 0.9 ** ahead[~terminated])
-    assert (batch.next_rows[terminated] == 2).all(), "a time limit must bootstrap"
+    assert (batch.next_obs[terminated] == 2).all(), "a time limit must bootstrap"
     # Only the steps that were last to be collected may look less far than they could.
-    assert np.sum((ahead < n_steps) & ~terminated & (batch.next_rows[:, 0] < 40)) <= 2 * (n_steps - 1)
-    assert set(buffer.policies) == set(batch.draws.tolist())
-    assert capacity < 600 or (terminated.any() and (batch.next_rows == 40).any())
+    assert np.sum((ahead < n_steps) & ~terminated & (batch.next_obs[:, 0] < 40)) <= 2 * (n_steps - 1)
+    assert set(buffer.policies) == set(batch.policy_ids.tolist())
+    assert capacity < 600 or (terminated.any() and (batch.next_obs == 40).any())
 
 
 def test_theta_is_stored_once_per_draw_and_keeps_its_meaning():
@@ -35,7 +35,7 @@ def test_theta_is_stored_once_per_draw_and_keeps_its_meaning():
     assert len(buffer.policies) == 600 / 30
     batch = buffer.transitions(np.arange(600), 5, 0.9)
     for k in range(0, 600, 7):
-        outputs = model.policy.network.outputs(buffer.policies[batch.draws[k]], batch.next_rows[None, [k]])
+        outputs = model.policy.network.outputs(buffer.policies[batch.policy_ids[k]], batch.next_obs[None, [k]])
         np.testing.assert_allclose(outputs[0, 0], batch.next_outputs[k], atol=1e-5)
 
 
@@ -47,7 +47,7 @@ def test_bounded_export_spans_the_history_with_whole_turns():
     buffer.reset()
     buffer.extend(part)
     batch = buffer.transitions(np.arange(buffer.size()), 4, 1.0)
-    np.testing.assert_array_equal(batch.gains, (batch.next_rows - batch.rows)[:, 0])
+    np.testing.assert_array_equal(batch.returns, (batch.next_obs - batch.obs)[:, 0])
 
 
 @pytest.mark.parametrize("algorithm", [PSSVF, *TD])

@@ -17,16 +17,18 @@ def strata(n: int, size: int, rng: np.random.Generator) -> th.Tensor:
     return th.as_tensor(rng.permuted(np.tile((np.arange(n) + 0.5) / n, (size, 1)), axis=1).T[:, None], dtype=th.float32)
 
 
-class ActionHead(nn.Module, ABC):
+class ActionDistribution(nn.Module, ABC):
     """
     Maps outputs (..., outputs) to actions (..., action_size).
 
-    Actions here are flat and in the head's own units: indices from 0, or reals before scaling and clipping.
+    Actions here are flat and in the distribution's own units: indices from 0, or reals before scaling and clipping.
     """
 
     stochastic: bool
     #: Whether large outputs flatten the gradient.
     saturates = True
+    #: Whether ``sample`` is differentiable for tensors, and whether ``behaviour`` smooths what ``sharpen`` undoes.
+    is_reparameterizable = smooths_choices = False
     action_size: int
     action_dtype: type
     #: Widths of ``features`` and ``behaviour``.
@@ -40,19 +42,26 @@ class ActionHead(nn.Module, ABC):
     def mode(self, outputs: Array) -> Array:
         """The action taken when acting deterministically."""
 
-    def sample(self, outputs: np.ndarray, rng: Any) -> np.ndarray:
+    def sample(self, outputs: Array, rng: Any) -> Array:
         """A draw from ``distribution``, in NumPy because building a torch distribution outlasts most steps."""
         return self.mode(outputs)
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
         raise ValueError("A deterministic policy has no action distribution")
 
+    def entropy_surrogate(self, distribution: distributions.Distribution, log_probs: th.Tensor) -> th.Tensor:
+        """What has the entropy's gradient, in expectation over actions with these log-probabilities."""
+        return distribution.entropy()
+
+    def set_inverse_temperature(self, value: float) -> None:
+        raise ValueError("`inverse_temperature` needs discrete actions")
+
     @abstractmethod
     def to_env(self, actions: Array) -> Array:
         """Actions (..., action_size) as a batch of members of the action space."""
 
     def sender(self, exact: bool) -> Callable[[np.ndarray], np.ndarray]:
-        """``to_env`` for a batch (n, action_size), or a shortcut if the actions are ``exact``ly this head's own."""
+        """``to_env`` for a batch (n, action_size), or a shortcut if no noise was added to the actions (``exact``)."""
         return self.to_env
 
     @abstractmethod
@@ -76,7 +85,7 @@ class ActionHead(nn.Module, ABC):
         return behaviour
 
 
-class SoftmaxHead(ActionHead):
+class SoftmaxDistribution(ActionDistribution):
     """π ∝ exp(β h) for each component of a Discrete, MultiDiscrete or MultiBinary action; argmax if deterministic."""
 
     action_dtype = np.int64
@@ -84,7 +93,7 @@ class SoftmaxHead(ActionHead):
 
     def __init__(self, space: spaces.Space, stochastic: bool, inverse_temperature: float) -> None:
         super().__init__()
-        self.stochastic = stochastic
+        self.stochastic, self.smooths_choices = stochastic, not stochastic
         assert space.shape is not None
         self.batch_shape, self.dtype = (-1, *space.shape), space.dtype
         if isinstance(space, spaces.MultiBinary):
@@ -102,6 +111,9 @@ class SoftmaxHead(ActionHead):
         self.feature_size = self.behaviour_size = padded.size
         self.initial_bias = np.zeros(padded.size)
         self.register_buffer("inverse_temperature", th.tensor(float(inverse_temperature)))
+
+    def set_inverse_temperature(self, value: float) -> None:
+        self.inverse_temperature.fill_(value)
 
     def _logits(self, outputs: Array) -> Array:
         logits = outputs.reshape(*outputs.shape[:-1], self.action_size, self.n_choices)

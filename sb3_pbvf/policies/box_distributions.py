@@ -1,4 +1,4 @@
-"""Heads for Box actions: deterministic, and four Gaussian families."""
+"""Distributions of Box actions: deterministic, and four Gaussian families."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,10 +10,12 @@ from gymnasium import spaces
 from torch import distributions
 
 from sb3_pbvf.policies.arrays import Array, cast, clip, like, namespace
-from sb3_pbvf.policies.heads import ActionHead, strata
+from sb3_pbvf.policies.distributions import ActionDistribution, strata
 
 # Keeps likelihoods and their gradients finite, wherever an update or a perturbation takes a deviation.
 LOG_STD_RANGE = np.array(-7, np.float32), np.array(3, np.float32)
+# A mixture's means start this far out. Components that started alike would get the same gradient and never part.
+_MIXTURE_SPREAD = 0.5
 
 
 def _std(log_std: Array) -> Array:
@@ -28,7 +30,7 @@ def _stretch(low: np.ndarray, high: np.ndarray, actions: np.ndarray) -> np.ndarr
     return np.fmax(actions * high, low)
 
 
-class BoxHead(ActionHead):
+class BoxDistribution(ActionDistribution):
     """
     A deterministic action: ``tanh`` of the outputs stretched over the bounds, or the outputs clipped to them.
 
@@ -96,10 +98,10 @@ class BoxHead(ActionHead):
         return self.features(mean + std * th.special.ndtri(strata(n, self.action_size, rng)).to(mean.device))
 
 
-class GaussianHead(BoxHead):
+class GaussianDistribution(BoxDistribution):
     """Independent Gaussians. Outputs: means, then log deviations, which depend on the state or are free."""
 
-    stochastic = True
+    stochastic = is_reparameterizable = True
 
     def __init__(self, space: spaces.Box, squash: bool, log_std_init: float, state_dependent: bool = False) -> None:
         super().__init__(space, squash)
@@ -124,7 +126,7 @@ class GaussianHead(BoxHead):
         return _diagonal_gaussian(self.mode(outputs), self._deviations(outputs))
 
 
-class CorrelatedHead(GaussianHead):
+class CorrelatedDistribution(GaussianDistribution):
     """A Gaussian with a full covariance. Outputs: means, log deviations, then a unit triangle's lower entries."""
 
     def __init__(self, space: spaces.Box, squash: bool, log_std_init: float) -> None:
@@ -149,7 +151,7 @@ class CorrelatedHead(GaussianHead):
         return distributions.MultivariateNormal(self.mode(outputs), scale_tril=cholesky, validate_args=False)
 
 
-class MixtureHead(BoxHead):
+class MixtureDistribution(BoxDistribution):
     """A mixture of diagonal Gaussians. Outputs: the components' logits, their means, and free log deviations."""
 
     stochastic = True
@@ -157,8 +159,7 @@ class MixtureHead(BoxHead):
     def __init__(self, space: spaces.Box, squash: bool, log_std_init: float, n_components: int) -> None:
         super().__init__(space, squash)
         self.n_components = n_components
-        # Components that started alike would get the same gradient and never part.
-        means = np.repeat(np.linspace(-0.5, 0.5, n_components), self.action_size)
+        means = np.repeat(np.linspace(-_MIXTURE_SPREAD, _MIXTURE_SPREAD, n_components), self.action_size)
         self.initial_bias = np.concatenate([np.zeros(n_components), means])
         self.initial_free = np.full(len(means), log_std_init)
 
@@ -184,3 +185,7 @@ class MixtureHead(BoxHead):
         logits, means, stds = self._split(outputs)
         weights = distributions.Categorical(logits=logits, validate_args=False)
         return distributions.MixtureSameFamily(weights, _diagonal_gaussian(means, stds), validate_args=False)
+
+    def entropy_surrogate(self, distribution: distributions.Distribution, log_probs: th.Tensor) -> th.Tensor:
+        # A mixture's entropy has no closed form.
+        return -log_probs.square() / 2

@@ -3,7 +3,7 @@ import pytest
 import torch as th
 
 from sb3_pbvf.critics.gaussian_process import AveragedProcess, GaussianProcess, most_likely_process
-from sb3_pbvf.critics.neural import ValueNetwork
+from sb3_pbvf.critics.value_network import ValueNetwork
 
 
 def kernel(a, b, length_scale):

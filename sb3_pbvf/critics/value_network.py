@@ -1,6 +1,5 @@
-"""The neural head of V(θ), V(s, θ) and Q(s, a, θ)."""
+"""The MLP behind V(θ), V(s, θ), Q(s, a, θ) and REINFORCE's V(s)."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -11,6 +10,9 @@ from torch import nn
 from sb3_pbvf.checks import check_activation, check_flag, check_memory, check_number, check_widths
 from sb3_pbvf.critics.soap import LONGEST_SIDE, Soap
 
+# A weight, its gradient, Adam's two moments and a target network, and the copies of four of these that undo an update.
+_BYTES_PER_WEIGHT = 36
+
 
 class ValueNetwork(nn.Module):
     """
@@ -19,7 +21,6 @@ class ValueNetwork(nn.Module):
     :param net_arch: Widths of the hidden layers.
     :param activation_fn: Their activation.
     :param layer_norm: Normalise the first hidden layer.
-    :param normalize_targets: Learn standardised values, so that the scale of the rewards does not matter.
     :param theta_decay: Weight decay of the path from theta, which then also starts at zero: a run holds few distinct
         policies, and without this the critic explains noise by them.
     :param theta_gain: Multiplies the encoding, and so both the pace at which that path learns and its noise.
@@ -27,10 +28,6 @@ class ValueNetwork(nn.Module):
     :param soap: Train those with SOAP, and not with Adam.
     :param n_forecasts: Further outputs, which are not values.
     """
-
-    shift: th.Tensor
-    spread: th.Tensor
-    n_rescalings: th.Tensor
 
     def __init__(
         self,
@@ -41,7 +38,6 @@ class ValueNetwork(nn.Module):
         net_arch: Sequence[int],
         activation_fn: type[nn.Module],
         layer_norm: bool,
-        normalize_targets: bool,
         theta_decay: float,
         theta_gain: float = 1.0,
         weight_decay: float = 0.0,
@@ -55,15 +51,13 @@ class ValueNetwork(nn.Module):
             # A linear critic, as in SB3. Its two paths still need a layer to meet in.
             net_arch, activation_fn, layer_norm = [n_outputs + n_forecasts], nn.Identity, False
         check_flag("layer_norm", layer_norm)
-        check_flag("normalize_targets", normalize_targets)
         check_flag("soap", soap)
         for name, value in ("theta_decay", theta_decay), ("theta_gain", theta_gain), ("weight_decay", weight_decay):
             check_number(name, value)
         n_weights = sum(i * o for i, o in pairwise([encoding_size + local_size, *net_arch]))
-        # Weights, gradients, Adam's two moments, a target network and the copy that undoes a divergence.
         remedy = 'Use `encoding="probing"`, or narrow the `net_arch` in `critic_kwargs`.'
-        check_memory(f"A critic of {n_weights:,} weights", 24 * n_weights, remedy)
-        self.normalize_targets, self.theta_decay = normalize_targets, theta_decay
+        check_memory(f"A critic of {n_weights:,} weights", _BYTES_PER_WEIGHT * n_weights, remedy)
+        self.theta_decay = theta_decay
         self.theta_gain, self.weight_decay, self.soap, self.n_outputs = theta_gain, weight_decay, soap, n_outputs
         self.theta_path = nn.Linear(encoding_size, net_arch[0], bias=local_size == 0)
         self.local_path = nn.Linear(local_size, net_arch[0]) if local_size else None
@@ -73,19 +67,17 @@ class ValueNetwork(nn.Module):
         for n_in, n_out in pairwise(net_arch):
             layers += [nn.Linear(n_in, n_out), activation_fn()]
         self.body, self.last = nn.Sequential(*layers), nn.Linear(net_arch[-1], n_outputs + n_forecasts)
-        self.register_buffer("shift", th.zeros(n_outputs, dtype=th.float64))
-        self.register_buffer("spread", th.ones(n_outputs, dtype=th.float64))
-        self.register_buffer("n_rescalings", th.tensor(0))
 
-    def make_optimizer(self, learning_rate: float) -> th.optim.Optimizer:
+    def make_optimizer(self, weights: list[nn.Parameter]) -> th.optim.Optimizer:
+        """For all of a critic's ``weights``, among which are this network's."""
         hidden = [layer.weight for layer in (self.local_path, *self.body) if isinstance(layer, nn.Linear)]
         groups: list[dict[str, Any]] = [{"params": [self.theta_path.weight], "weight_decay": self.theta_decay}]
         for rotate in False, True:
             if own := [w for w in hidden if rotate == (self.soap and max(w.shape) <= LONGEST_SIDE)]:
                 groups.append({"params": own, "weight_decay": self.weight_decay, "rotate": rotate})
         placed = {weight for group in groups for weight in group["params"]}
-        groups.append({"params": [weight for weight in self.parameters() if weight not in placed], "weight_decay": 0.0})
-        return (Soap if self.soap else th.optim.AdamW)(groups, learning_rate, fused=True)
+        groups.append({"params": [weight for weight in weights if weight not in placed], "weight_decay": 0.0})
+        return (Soap if self.soap else th.optim.AdamW)(groups, 0.0, fused=True)
 
     def forward(
         self,
@@ -95,10 +87,10 @@ class ValueNetwork(nn.Module):
         forecast: bool = False,
     ) -> th.Tensor:
         """
-        Standardised values (groups, rows, outputs), or (groups, outputs) without ``local``.
+        Standardised values (groups, states, outputs), or (groups, outputs) without ``local``.
 
-        :param encodings: (policies, features). Each is projected once, however many rows it serves.
-        :param local: (groups, rows, features) of states and actions.
+        :param encodings: (policies, features).
+        :param local: (groups, states, features) of states and actions.
         :param index: Each group's policy; by default the groups are the policies.
         :param forecast: Append the further outputs.
         """
@@ -109,36 +101,6 @@ class ValueNetwork(nn.Module):
             hidden = self.local_path(local) + hidden[:, None]
         if forecast:
             return self.last(self.body(hidden))
-        return nn.functional.linear(self.body(hidden), *self._value_layer())
-
-    def _value_layer(self) -> tuple[th.Tensor, th.Tensor]:
-        return self.last.weight[: self.n_outputs], self.last.bias[: self.n_outputs]
-
-    def to_values(self, standardised: th.Tensor) -> th.Tensor:
-        return standardised.double() * self.spread + self.shift
-
-    def standardise(self, values: th.Tensor) -> th.Tensor:
-        return ((values - self.shift) / self.spread).float()
-
-    @th.no_grad()
-    def rescale(self, targets: th.Tensor, rate: float) -> None:
-        """Move the scale towards that of ``targets`` (..., outputs), keeping the predictions as they are (PopArt)."""
-        if not self.normalize_targets:
-            return
-        targets = targets.flatten(0, -2)
-        first = not self.n_rescalings
-        rate = 1.0 if first else rate
-        mean, variance = targets.mean(0), targets.var(0, correction=0)
-        shift = self.shift.lerp(mean, rate)
-        variance = self.spread.square().lerp(variance, rate) + rate * (1 - rate) * (mean - self.shift).square()
-        # Equal targets have no spread of their own.
-        spread = th.maximum(variance.sqrt(), 1e-6 * shift.abs()).clamp_min(1e-12)
-        if not math.isfinite(spread.sum()):
-            return
-        if not first:
-            weight, bias = self._value_layer()
-            weight *= (self.spread / spread)[:, None]
-            bias.copy_((bias * self.spread + self.shift - shift) / spread)
-        self.shift.copy_(shift)
-        self.spread.copy_(spread)
-        self.n_rescalings += 1
+        return nn.functional.linear(
+            self.body(hidden), self.last.weight[: self.n_outputs], self.last.bias[: self.n_outputs]
+        )

@@ -1,0 +1,142 @@
+"""Critics of the whole history, which judge policies far from the current one, and ascent without an environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_pbvf.checks import check_memory
+from sb3_pbvf.critics.candidates import Candidates, ThetaCandidates
+from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding
+from sb3_pbvf.critics.gaussian_process import GaussianProcess, most_likely_process
+from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.pssvf.episodes import (
+    Episode,
+    EpisodeMemory,
+    complete_data,
+    episode_bytes,
+    episodes_of,
+    policies_of,
+    states_of,
+)
+from sb3_pbvf.pssvf.equations import centred_ranks
+
+#: Fitting grows with the cube of the number of episodes, and takes about a second for this many.
+MOST_EPISODES = 2048
+#: Ascents that run side by side, since a critic of the whole history has many local peaks.
+N_STARTS = 8
+# Of Gauss-Hermite quadrature: enough for the piecewise linear map from scores to returns.
+_N_NODES = 15
+# A trend is smoother and noisier than the most likely process, so that it rises on past the best episode.
+_TREND_STRETCH, _TREND_NOISE = 2, 0.1
+# An ascent's steps, and how far the first moves a unit's output. The rate then falls to zero.
+_ASCENT_STEPS, _ASCENT_RATE = 200, 0.3
+# Adam's second moment must forget within so short an ascent, and a far-off critic's gradients are tiny.
+_ASCENT_ADAM: dict[str, Any] = {"betas": (0.9, 0.99), "eps": 1e-12}
+
+
+class OutcomeEncoding(ProbingEncoding):
+    """
+    Describes a deterministic choice by its outcome, and not by its logits' softmax.
+
+    Policies that act alike then look alike, whatever their architecture; but there is no gradient to ascend.
+    """
+
+    def forward(self, policies: Candidates) -> th.Tensor:
+        return self.policy.action_dist.sharpen(policies.behaviour(self.probes)).flatten(1)
+
+
+class HistoryCritic:
+    """A Gaussian process on every kept episode, old and new."""
+
+    process: GaussianProcess
+
+    def __init__(self, encoding: Encoding, episodes: list[Episode]) -> None:
+        # Its own generator: asking the critic a question must not change how training goes on.
+        rng = np.random.default_rng(0)
+        if len(episodes) > MOST_EPISODES:
+            # The best say most about where to go; an even spread of the rest says where not to.
+            order, half = np.argsort([-episode.total for episode in episodes], kind="stable"), MOST_EPISODES // 2
+            episodes = [episodes[i] for i in [*order[:half], *rng.choice(order[half:], half, replace=False)]]
+        self.encoding = encoding
+        encoding.choose_states(states_of(episodes), rng)
+        with th.no_grad():
+            points = encoding.of(policies_of(episodes, encoding.policy.device))
+            self._fit(points, np.array([episode.total for episode in episodes]))
+
+    def _fit(self, points: th.Tensor, returns: np.ndarray) -> None:
+        """Fit normal scores, so that a few disastrous episodes do not flatten the rest, by marginal likelihood."""
+        scores = th.special.ndtri(th.as_tensor(centred_ranks(returns) + 0.5, device=points.device))
+        self.returns, first = np.unique(returns, return_index=True)
+        self.scores = scores.cpu().numpy()[first]
+        self.process = most_likely_process(points, scores[:, None])
+
+    def score(self, encodings: th.Tensor) -> th.Tensor:
+        return self.process.mean(encodings)[:, 0]
+
+    def gradient(self, encodings: th.Tensor) -> th.Tensor:
+        return self.process.gradient(encodings)
+
+    def estimate(self, encodings: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The expected return and its standard deviation: scores mapped through the returns' quantiles."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_N_NODES)
+        weights /= weights.sum()
+        mean, std = self.process.mean(encodings).cpu().numpy(), self.process.std(encodings).cpu().numpy()
+        chance = float(self.process.prior_std) * self.process.noise**0.5
+        outcomes = np.interp((mean + std * nodes)[..., None] + chance * nodes, self.scores, self.returns) @ weights
+        values = outcomes @ weights
+        return th.as_tensor(values), th.as_tensor(np.sqrt(np.square(outcomes - values[:, None]) @ weights))
+
+
+class TrendCritic(HistoryCritic):
+    """For ascending past the best of the data, where the most likely process would peak."""
+
+    def _fit(self, points: th.Tensor, returns: np.ndarray) -> None:
+        # How far the better half stands out matters; how badly the worse half fails does not.
+        floor = np.median(np.unique(returns))
+        margins = (np.maximum(returns, floor) - floor) / ((returns.max() - floor) or 1)
+        targets = th.as_tensor(margins[:, None], device=points.device)
+        length_scale = _TREND_STRETCH * most_likely_process(points, targets).length_scale
+        self.process = GaussianProcess(points, targets, length_scale, _TREND_NOISE)
+
+
+def ascend(critic: Any, policy: ThetaPolicy, starts: th.Tensor, n_steps: int | None) -> None:
+    """
+    Ascend from each of ``starts`` (starts, parameters), and give the policy the theta rated highest on the way.
+
+    :param critic: Frozen, with an ``encoding``, and a ``score`` and its ``gradient`` for encodings.
+    """
+    n_steps = n_steps or _ASCENT_STEPS
+    # Adam moves all of a unit's weights at once, so each gets a share of the step.
+    scale = _ASCENT_RATE * th.as_tensor(policy.network.fan_in_scale(), device=policy.device) ** 2
+    moves = th.zeros_like(starts, requires_grad=True)
+    optimizer = th.optim.Adam([moves], maximize=True, fused=True, **_ASCENT_ADAM)
+    best, best_score = starts[0], -th.inf
+    for step in range(n_steps + 1):
+        thetas = starts + moves * scale
+        encodings = critic.encoding(ThetaCandidates(policy, policy.current(thetas)))
+        with th.no_grad():
+            score, index = critic.score(encodings).nan_to_num(-th.inf).max(0)
+        if score > best_score:
+            best, best_score = thetas[index].detach(), float(score)
+        optimizer.param_groups[0]["lr"] = 1 - step / n_steps
+        (moves.grad,) = th.autograd.grad(encodings, moves, critic.gradient(encodings.detach()))
+        optimizer.step()
+    policy.theta.data.copy_(best)
+
+
+def add_data(memory: EpisodeMemory, data: Any) -> bool:
+    """Keep a user's episodes, all of them. Say whether the memory had to grow for that."""
+    policy = memory.policy
+    episodes = episodes_of(complete_data(data, policy), memory.gamma)
+    if grows := (n_episodes := len(memory) + len(episodes)) > memory.capacity:
+        check_memory(f"{n_episodes:,} episodes", 2 * n_episodes * episode_bytes(policy), "Pass fewer.")
+        memory.capacity = n_episodes
+    memory.extend(episodes)
+    if not policy.normalizer.count:
+        if isinstance(data, Mapping) and "states" in data:
+            policy.observe(states_of(episodes))
+        else:
+            policy.normalizer.freeze()
+    return grows
