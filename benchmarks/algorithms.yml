@@ -1,74 +1,66 @@
-# Everything that a suite can name.
-#   class, policy, kwargs  how it is built
-#   per_env                replaces these on one environment, named without its version
-#   actions                the action spaces it takes, if not all
-#   peer                   the peer that it stands for; of several variants, the better one stands
-#   against                the peer that it is held against
-#   preset_of              the entry with the defaults that this preset is compared with
-#   cost                   rough milliseconds per step beyond the environment's, for the estimate of the time left
-#   offset                 whether it takes the task's alive_bonus_offset
+# Everything that a suite can name. docs/benchmarks.md explains the keys.
 
-reinforce: {class: sb3_pbvf.REINFORCE, policy: MlpPolicy, cost: 0.03}
+reinforce: {class: sb3_pbvf.REINFORCE, against: &episodic [ARS, CMA-ES], cost: 0.03}
+reinforce-64-envs: {like: reinforce, n_envs: 64}
 
-pssvf: &pssvf {class: sb3_pbvf.PSSVF, policy: MlpPolicy, against: ARS, offset: true, cost: 0.03}
-pssvf-linear: {<<: *pssvf, policy: LinearPolicy, cost: 0.01}
-pssvf-paper: {class: sb3_pbvf.PSSVF.paper, policy: MlpPolicy, cost: 0.15}
+pssvf: {class: sb3_pbvf.PSSVF, against: *episodic, offset: true, cost: 0.1}
+pssvf-linear: {like: pssvf, policy: LinearPolicy, cost: 0.07}
+pssvf-no-offset: {like: pssvf, offset: false}
+pssvf-16-envs: {like: pssvf, n_envs: 16}
+pssvf-256-envs: {like: pssvf, n_envs: 256}
+pssvf-paper: {class: sb3_pbvf.PSSVF.paper, cost: 0.15}
 pssvf-paper-linear: {class: sb3_pbvf.PSSVF.paper, policy: LinearPolicy, preset_of: pssvf-linear, cost: 0.05}
 
-psvf: &psvf {class: sb3_pbvf.PSVF, policy: MlpPolicy, cost: 1}
-psvf-paper: {class: sb3_pbvf.PSVF.paper, policy: MlpPolicy, cost: 7}
+psvf: {class: sb3_pbvf.PSVF, against: &stepwise [SAC, DDPG, DQN, PPO], cost: 1}
+psvf-paper: {class: sb3_pbvf.PSVF.paper, cost: 7}
 psvf-paper-linear: {class: sb3_pbvf.PSVF.paper, policy: LinearPolicy, preset_of: psvf, cost: 5}
 
-pavf: {<<: &pavf {class: sb3_pbvf.PAVF, policy: MlpPolicy, actions: [Box], cost: 1}, against: DDPG}
-pavf-classic: {<<: *pavf, kwargs: {theta_gradient: false}}
-pavf-paper: {<<: *pavf, class: sb3_pbvf.PAVF.paper, cost: 7}
-pavf-paper-linear: {<<: *pavf, class: sb3_pbvf.PAVF.paper, policy: LinearPolicy, preset_of: pavf, cost: 5}
+pavf: {class: sb3_pbvf.PAVF, actions: [Box], against: *stepwise, cost: 1}
+pavf-classic: {like: pavf, kwargs: {theta_gradient: false}}
+pavf-paper: {class: sb3_pbvf.PAVF.paper, actions: [Box], cost: 7}
+pavf-paper-linear: {class: sb3_pbvf.PAVF.paper, actions: [Box], policy: LinearPolicy, preset_of: pavf, cost: 5}
 
-spavf: &spavf {class: sb3_pbvf.StochasticPAVF, policy: MlpPolicy, cost: 1.3}
-spavf-classic: {<<: *spavf, kwargs: {theta_gradient: false}}
+spavf: {class: sb3_pbvf.StochasticPAVF, against: *stepwise, cost: 1.3}
+spavf-classic: {like: spavf, kwargs: {theta_gradient: false}}
 
 # Each undoes one departure from the paper. Where that changes the unit of another argument, the paper's value stands.
 
-pssvf-neural-critic: {<<: *pssvf, kwargs: {critic_type: neural}}
-pssvf-even-ranks: {<<: *pssvf, kwargs: {critic_kwargs: {favour_best: false}}}
-pssvf-blind-to-starts: {<<: *pssvf, kwargs: {critic_kwargs: {read_starts: false}}}
-pssvf-own-starts: {<<: *pssvf, kwargs: {episodes_per_start: 1}}
-pssvf-no-warmup: {<<: *pssvf, kwargs: {bias_warmup: 0}}
-pssvf-unit-gain: {<<: *pssvf, kwargs: {policy_kwargs: {init_gain: 1}}}
-pssvf-raw-noise: {<<: *pssvf, kwargs: {scale_noise: false, delta_std: 1}}
-pssvf-unmirrored: {<<: *pssvf, kwargs: {mirrored: false}}
-pssvf-adam: {<<: *pssvf, kwargs: {normalize_step: false, learning_rate: 0.001}}
-pssvf-flat: {<<: *pssvf, kwargs: {encoding: flat}}
+pssvf-neural-critic: {like: pssvf, kwargs: {critic_type: neural}}
+pssvf-even-ranks: {like: pssvf, kwargs: {critic_kwargs: {favour_best: false}}}
+pssvf-blind-to-starts: {like: pssvf, kwargs: {critic_kwargs: {read_starts: false}}}
+pssvf-own-starts: {like: pssvf, kwargs: {episodes_per_start: 1}}
+pssvf-no-warmup: {like: pssvf, kwargs: {bias_warmup: 0}}
+pssvf-unit-gain: {like: pssvf, kwargs: {policy_kwargs: {init_gain: 1}}}
+pssvf-raw-noise: {like: pssvf, kwargs: {scale_noise: false, delta_std: 1}}
+pssvf-unmirrored: {like: pssvf, kwargs: {mirrored: false}}
+pssvf-adam: {like: pssvf, kwargs: {normalize_step: false, learning_rate: 0.001}}
+pssvf-flat: {like: pssvf, kwargs: {encoding: flat}}
 
-pavf-stored-theta: {<<: *pavf, kwargs: {relabel_std: null}}
-pavf-free-theta-path: {<<: *pavf, kwargs: {critic_kwargs: {theta_gain: 1, theta_decay: 0}}}
-pavf-flat: {<<: *pavf, kwargs: {encoding: flat}}
-pavf-paper-noise: {<<: *pavf, kwargs: {scale_noise: false, delta_std: 1, resample_freq: null, action_std: 0}}
-pavf-no-forecasts: {<<: *pavf, kwargs: {critic_kwargs: {forecast_coef: 0}}}
-pavf-adam: {<<: *pavf, kwargs: {critic_kwargs: {soap: false, weight_decay: 0}}}
-pavf-unnormalised: {<<: *pavf, kwargs: {critic_kwargs: {layer_norm: false, normalize_targets: false}}}
-pavf-tanh: {<<: *pavf, kwargs: {policy_kwargs: {activation_fn: Tanh}}}
-pavf-one-step: {<<: *pavf, kwargs: {n_steps: 1}}
-pavf-no-target: {<<: *pavf, kwargs: {tau: 1, target_update_interval: 1}}
-pavf-no-penalty: {<<: *pavf, kwargs: {saturation_coef: 0}}
-psvf-stored-theta: {<<: *psvf, kwargs: {relabel_std: null}}
-psvf-not-local: {<<: *psvf, kwargs: {local_behaviour: false}}
-spavf-weighted: {<<: *spavf, kwargs: {reparameterize: false}}
+pavf-stored-theta: {like: pavf, kwargs: {relabel_std: null}}
+pavf-free-theta-path: {like: pavf, kwargs: {critic_kwargs: {theta_gain: 1, theta_decay: 0}}}
+pavf-flat: {like: pavf, kwargs: {encoding: flat}}
+pavf-paper-noise: {like: pavf, kwargs: {scale_noise: false, delta_std: 1, resample_freq: null, action_std: 0}}
+pavf-no-forecasts: {like: pavf, kwargs: {critic_kwargs: {forecast_coef: 0}}}
+pavf-adam: {like: pavf, kwargs: {critic_kwargs: {soap: false, weight_decay: 0}}}
+pavf-unnormalised: {like: pavf, kwargs: {critic_kwargs: {layer_norm: false, normalize_targets: false}}}
+pavf-tanh: {like: pavf, kwargs: {policy_kwargs: {activation_fn: Tanh}}}
+pavf-one-step: {like: pavf, kwargs: {n_steps: 1}}
+pavf-no-target: {like: pavf, kwargs: {tau: 1, target_update_interval: 1}}
+pavf-no-penalty: {like: pavf, kwargs: {saturation_coef: 0}}
+psvf-stored-theta: {like: psvf, kwargs: {relabel_std: null}}
+psvf-not-local: {like: psvf, kwargs: {local_behaviour: false}}
+spavf-weighted: {like: spavf, kwargs: {reparameterize: false}}
 
-# The peers' settings are RL Zoo 2.9.2's (MIT licence); its v4 entries serve for v5.
+# Each peer has its library's defaults, RL Zoo 2.9.2's settings (MIT licence; its v4 entries serve for v5), and a grid
+# of settings sized to short budgets. `ddpg` and `ppo` are the Zoo's.
 
-ars-default: &ars
-  class: sb3_contrib.ARS
-  policy: LinearPolicy
-  actions: [Box, Discrete]
-  peer: ARS
-  offset: true
-  cost: 0.17
+ars-default:
+  {class: sb3_contrib.ARS, policy: LinearPolicy, actions: [Box, Discrete], flatten: true, peer: ARS, offset: true, cost: 0.17}
 
 ars-zoo:
-  <<: *ars
+  like: ars-default
   kwargs: {n_delta: 2, n_top: 2, delta_std: 0.02}
-  per_env: &ars-zoo
+  per_env:
     CartPole: {kwargs: {n_delta: 2}}
     Pendulum: &ars-pendulum
       policy: MlpPolicy
@@ -76,39 +68,161 @@ ars-zoo:
       kwargs: &ars-pendulum-kwargs
         {learning_rate: 0.018, n_delta: 4, n_top: 1, delta_std: 0.1, zero_policy: false, policy_kwargs: {net_arch: [16]}}
     Acrobot: *ars-pendulum
+    MountainCar: {<<: *ars-pendulum, kwargs: {<<: *ars-pendulum-kwargs, n_delta: 8}}
     MountainCarContinuous: {<<: *ars-pendulum, kwargs: {<<: *ars-pendulum-kwargs, delta_std: 0.2}}
     Swimmer: {kwargs: {learning_rate: 0.02, delta_std: 0.01, n_delta: 1, n_top: 1}}
     Hopper: {normalize: observations, kwargs: {learning_rate: 0.01, delta_std: 0.025, n_delta: 8, n_top: 4}}
     HalfCheetah: {normalize: observations, kwargs: {learning_rate: 0.02, delta_std: 0.03, n_delta: 32, n_top: 4}}
+    Walker2d: {normalize: observations, kwargs: {learning_rate: 0.03, delta_std: 0.025, n_delta: 40, n_top: 30}}
     Ant: {normalize: observations, kwargs: {learning_rate: 0.015, delta_std: 0.025, n_delta: 60, n_top: 20}}
+    Humanoid: {normalize: observations, kwargs: {learning_rate: 0.02, delta_std: 0.0075, n_delta: 256, n_top: 256}}
+
+# Few directions give many updates. The library's linear policy acts in the environment's units; squashed, it acts in
+# shares of the range. With discrete actions only the ratio of the step to the noise matters.
+ars-tuned:
+  like: ars-default
+  normalize: observations
+  kwargs: {n_delta: 4, n_top: 2}
+  grid:
+    - {actions: [Box], kwargs: {delta_std: 0.05, learning_rate: 0.02, n_top: 4}}
+    - {actions: [Box], kwargs: {delta_std: 0.3, learning_rate: 0.1, policy_kwargs: &squashed {with_bias: true, squash_output: true}}}
+    - {actions: [Box], kwargs: {delta_std: 0.05, learning_rate: 0.02, policy_kwargs: *squashed}}
+    - {actions: [Box], kwargs: {delta_std: 0.004, learning_rate: 0.001, policy_kwargs: *squashed}}
+    - {actions: [Discrete], kwargs: {delta_std: 0.1, learning_rate: 0.05, policy_kwargs: {with_bias: true}}}
+    - {actions: [Discrete], kwargs: {delta_std: 0.1, learning_rate: 0.05, n_delta: 16, n_top: 16, policy_kwargs: {with_bias: true}}}
+    - {policy: MlpPolicy, kwargs: {delta_std: 0.2, learning_rate: 0.06, zero_policy: false, policy_kwargs: {net_arch: [16], activation_fn: Tanh}}}
+  per_env:
+    HalfCheetah: &ars-bodies
+      grid:
+        - {kwargs: {delta_std: 0.1, learning_rate: 0.05}}
+        - {kwargs: {delta_std: 0.03, learning_rate: 0.02}}
+        - {kwargs: {delta_std: 0.01, learning_rate: 0.004}, offset: false}
+    Hopper: *ars-bodies
+    Walker2d: *ars-bodies
+    Ant: *ars-bodies
+    Humanoid: *ars-bodies
+    Swimmer: *ars-bodies
 
 # The Zoo has no 64x64 entry: these are the library's defaults, from random weights, since zeros give no gradient.
 ars-mlp:
-  <<: *ars
+  like: ars-default
   policy: MlpPolicy
   normalize: observations
   kwargs: {zero_policy: false, policy_kwargs: {net_arch: [64, 64], activation_fn: Tanh}}
 
+# pycma has no default for sigma, and the Zoo has no CMA-ES, so both variants are tuned. More episodes for each
+# candidate tame noisy returns. With discrete actions the scale of the outputs makes no difference.
+cma-es:
+  class: benchmarks.cma_es.CMAES
+  actions: [Box, Discrete, MultiDiscrete]
+  peer: CMA-ES
+  offset: true
+  cost: 0.04
+  grid:
+    - {kwargs: {sigma: 2}}
+    - {kwargs: {sigma: 0.4}, actions: [Box]}
+    - {kwargs: {sigma: 0.1}, actions: [Box]}
+    - {kwargs: {sigma: 0.02}, actions: [Box]}
+    - {kwargs: {sigma: 0.003}, actions: [Box]}
+    - {kwargs: {sigma: 0.0004}, actions: [Box]}
+    - {kwargs: {sigma: 0.3, episodes: 5}}
+    - {kwargs: {sigma: 0.3, episodes: 25}}
+  per_env:
+    HalfCheetah: &cma-bodies {grid: [{kwargs: {sigma: 1}}, {kwargs: {sigma: 0.3}}, {kwargs: {sigma: 0.05}, offset: false}]}
+    Hopper: *cma-bodies
+    Walker2d: *cma-bodies
+    Ant: *cma-bodies
+    Humanoid: *cma-bodies
+    Swimmer: *cma-bodies
+
+cma-es-linear: {like: cma-es, policy: LinearPolicy}
+
+sac: {class: stable_baselines3.SAC, actions: [Box], peer: SAC, cost: 12}
+
+sac-zoo:
+  like: sac
+  per_env:
+    Pendulum: {kwargs: {learning_rate: 0.001}}
+    MountainCarContinuous:
+      kwargs: {buffer_size: 50000, batch_size: 512, ent_coef: 0.1, train_freq: 32, gradient_steps: 32, gamma: 0.9999,
+        tau: 0.01, learning_starts: 0, use_sde: true, policy_kwargs: {log_std_init: -3.67, net_arch: [64, 64], use_expln: true}}
+    HalfCheetah: &sac-bodies {kwargs: {learning_starts: 10000}}
+    Hopper: *sac-bodies
+    Walker2d: *sac-bodies
+    Ant: *sac-bodies
+    Humanoid: *sac-bodies
+    Swimmer: {kwargs: {learning_starts: 10000, gamma: 0.999}}
+
+sac-tuned:
+  like: sac
+  kwargs: {learning_rate: 0.001}
+  grid:
+    - {normalize: observations}
+    - {normalize: all, kwargs: {gamma: 0.9, tau: 0.02, ent_coef: auto_0.1}}
+
+dqn: {class: stable_baselines3.DQN, actions: [Discrete], peer: DQN, cost: 0.5}
+
+dqn-zoo:
+  like: dqn
+  per_env:
+    CartPole:
+      kwargs: {learning_rate: 0.0023, batch_size: 64, buffer_size: 100000, learning_starts: 1000, target_update_interval: 10,
+        train_freq: 256, gradient_steps: 128, exploration_fraction: 0.16, exploration_final_eps: 0.04,
+        policy_kwargs: &wide {net_arch: [256, 256]}}
+    MountainCar:
+      kwargs: {learning_rate: 0.004, batch_size: 128, buffer_size: 10000, learning_starts: 1000, gamma: 0.98,
+        target_update_interval: 600, train_freq: 16, gradient_steps: 8, exploration_fraction: 0.2,
+        exploration_final_eps: 0.07, policy_kwargs: *wide}
+    Acrobot:
+      kwargs: {learning_rate: 0.00063, batch_size: 128, buffer_size: 50000, learning_starts: 0, target_update_interval: 250,
+        train_freq: 4, gradient_steps: -1, exploration_fraction: 0.12, exploration_final_eps: 0.1, policy_kwargs: *wide}
+
+# The default target network is renewed every 10,000 steps, which is once in these budgets.
+dqn-tuned:
+  like: dqn
+  normalize: observations
+  kwargs: {learning_rate: lin_0.002, batch_size: 128, train_freq: 2, target_update_interval: 100, exploration_fraction: 0.3}
+  cost: 1
+  grid:
+    - {kwargs: {n_steps: 3}}
+    - {kwargs: {gamma: 0.9}}
+
+ddpg-default: {class: stable_baselines3.DDPG, actions: [Box], peer: DDPG, cost: 12}
+
 ddpg:
-  class: stable_baselines3.DDPG
-  policy: MlpPolicy
-  actions: [Box]
-  peer: DDPG
-  cost: 11
+  like: ddpg-default
   kwargs: {action_noise: [normal, 0.1]}
   per_env:
     MountainCarContinuous: {kwargs: {action_noise: [ornstein-uhlenbeck, 0.5]}}
     Pendulum: {kwargs: {action_noise: [normal, 0.1], gamma: 0.98, buffer_size: 200000, learning_starts: 10000}}
-    HalfCheetah: &ddpg-mujoco {kwargs: {action_noise: [normal, 0.1], learning_starts: 10000}}
-    Hopper: *ddpg-mujoco
-    Ant: *ddpg-mujoco
+    HalfCheetah: &ddpg-bodies {kwargs: {action_noise: [normal, 0.1], learning_starts: 10000}}
+    Hopper: *ddpg-bodies
+    Walker2d: *ddpg-bodies
+    Ant: *ddpg-bodies
+    Humanoid: *ddpg-bodies
     Swimmer: {kwargs: {action_noise: [normal, 0.1], learning_starts: 10000, gamma: 0.9999}}
 
+ddpg-tuned:
+  like: ddpg-default
+  kwargs: {learning_starts: 500, action_noise: [normal, 0.1], gamma: 0.98}
+  grid:
+    - {normalize: observations}
+    - {normalize: all, kwargs: {gamma: 0.9}}
+
+ppo-default: {class: stable_baselines3.PPO, peer: PPO, cost: 0.9}
+
+# The default rollout of 2,048 steps leaves a short budget only a few updates.
+ppo-tuned:
+  like: ppo-default
+  normalize: all
+  kwargs: {n_steps: 256, learning_rate: 0.001}
+  grid:
+    - {kwargs: {gamma: 0.99}}
+    - {kwargs: {gamma: 0.9, gae_lambda: 0.8}}
+    - {kwargs: {gamma: 0.9, gae_lambda: 0.8, n_steps: 128, learning_rate: lin_0.003}}
+
 ppo:
-  class: stable_baselines3.PPO
-  policy: MlpPolicy
-  peer: PPO
-  cost: 0.9
+  like: ppo-default
   per_env:
     CartPole:
       n_envs: 8

@@ -5,14 +5,16 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from tqdm import tqdm
 
-from benchmarks import results
-from benchmarks.suite import CATALOGUE, Experiment, Settings
+from benchmarks import results, tasks, tuning
+from benchmarks.settings import Experiment, Settings
+from benchmarks.tables import table
 from benchmarks.trial import run_trial
 from sb3_pbvf.processes import process_pool
 
@@ -60,32 +62,75 @@ def make_executor(n_jobs: int, scheduler: str | None = None) -> Iterator[Executo
         pool.shutdown()
 
 
-def expected_seconds(settings: Settings) -> float:
-    env_cost = 0.1 if "mujoco" in settings.versions else 0.04
-    return 1 + settings.steps * (CATALOGUE[settings.algorithm]["cost"] + env_cost) / 1000
+def probe_tasks(experiments: list[Experiment], executor: Executor) -> None:
+    """Add to the settings how each user's environment behaves. Workers find out, because it may crash."""
+    recipes = {own.env: own.candidates[0].recipe for own in experiments if own.env not in tasks.TASKS}
+    probes = {env: executor.submit(tasks.probe, recipe) for env, recipe in recipes.items()}
+    for experiment in experiments:
+        if probe := probes.get(experiment.env):
+            behaviour = "fails" if probe.exception() else probe.result()
+            experiment.candidates = [replace(settings, behaviour=behaviour) for settings in experiment.candidates]
 
 
-def run_experiments(experiments: list[Experiment], root: Path, executor: Executor) -> int:
+class Job(NamedTuple):
+    algorithm: str
+    settings: Settings
+    seed: int
+    #: A rough guess.
+    seconds: float
+
+
+def _jobs(experiment: Experiment, candidates: list[Settings], seeds: list[int]) -> list[Job]:
+    settings = experiment.candidates[0]
+    milliseconds = experiment.entry.get("cost", 1) + (0.15 if "mujoco" in settings.env_source else 0.03)
+    seconds = 1 + settings.steps * milliseconds / 1000
+    return [Job(experiment.algorithm, own, seed, seconds) for own in candidates for seed in seeds]
+
+
+def tuning_jobs(experiments: list[Experiment]) -> list[Job]:
+    return [job for own in experiments for job in _jobs(own, own.candidates, own.tuning_seeds)]
+
+
+def reported_jobs(experiments: list[Experiment], root: Path) -> list[Job]:
+    """Until a grid has run, its first candidate stands in for the pick."""
+    return [job for own in experiments for job in _jobs(own, [tuning.pick(root, own) or own.candidates[0]], own.seeds)]
+
+
+def unfinished(jobs: list[Job], root: Path) -> list[Job]:
+    """Equal settings under two names run once. Seed by seed, so that a stopped suite has something of everything."""
+    distinct = {(job.settings.folder, job.seed): job for job in jobs}.values()
+    return sorted((job for job in distinct if not results.is_done(root, job.settings, job.seed)), key=lambda j: j.seed)
+
+
+def what_is_left(experiments: list[Experiment], root: Path) -> str:
+    grids, reported = (unfinished(jobs, root) for jobs in (tuning_jobs(experiments), reported_jobs(experiments, root)))
+    rows = []
+    for name in dict.fromkeys(experiment.algorithm for experiment in experiments):
+        tuned, own = ([job for job in jobs if job.algorithm == name] for jobs in (grids, reported))
+        rows.append([name, len(tuned), len(own), sum(job.seconds for job in tuned + own) / 3600])
+    rows.append(["all", len(grids), len(reported), sum(job.seconds for job in grids + reported) / 3600])
+    return table(["Left to do", "Tuning runs", "Reported runs", "Core-hours, roughly"], rows)
+
+
+def run_jobs(jobs: list[Job], root: Path, executor: Executor, what: str = "runs") -> int:
     """Save each run as it finishes, and return how many failed."""
-    runs = [(experiment.settings, seed) for experiment in experiments for seed in experiment.seeds]
-    # Seed by seed, so that an interrupted suite has something of everything.
-    todo = sorted((run for run in runs if not results.is_done(root, *run)), key=lambda run: run[1])
-    print(f"{len(runs) - len(todo)} of {len(runs)} runs are already done", flush=True)
-    futures, n_failed = {executor.submit(run_trial, *run): run for run in todo}, 0
+    todo = unfinished(jobs, root)
+    print(f"{len(todo)} of {len(jobs)} {what} are left to do", flush=True)
+    futures, n_failed = {executor.submit(run_trial, job.settings, job.seed): job for job in todo}, 0
     bar_format = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}, about {remaining} left]"
-    total = sum(expected_seconds(settings) for settings, _ in todo) * (1 + 1e-9)
+    total = sum(job.seconds for job in todo) * (1 + 1e-9)
     with tqdm(total=total, desc=f"0/{len(todo)}", bar_format=bar_format, smoothing=0, disable=not todo) as bar:
         for n_ended, future in enumerate(as_completed(futures), 1):
-            settings, seed = futures[future]
+            algorithm, settings, seed, seconds = futures[future]
             try:
                 result = future.result()
             except Exception as error:
                 n_failed += 1
                 message = traceback.format_exception_only(error)[-1].strip()
                 results.save_failure(root, settings, seed, message)
-                bar.write(f"FAILED {settings.algorithm} on {settings.env}, seed {seed}: {message}")
+                bar.write(f"FAILED {algorithm} on {settings.env}, seed {seed}: {message}")
             else:
                 results.save_run(root, settings, seed, result)
             bar.set_description_str(f"{n_ended}/{len(todo)}", refresh=False)
-            bar.update(expected_seconds(settings))
+            bar.update(seconds)
     return n_failed
