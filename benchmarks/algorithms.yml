@@ -202,6 +202,9 @@ ddpg:
     Humanoid: *ddpg-bodies
     Swimmer: {kwargs: {action_noise: [normal, 0.1], learning_starts: 10000, gamma: 0.9999}}
 
+# For where there is no time for a grid.
+ddpg-early: {like: ddpg, kwargs: {learning_starts: 500}}
+
 ddpg-tuned:
   like: ddpg-default
   kwargs: {learning_starts: 500, action_noise: [normal, 0.1], gamma: 0.98}

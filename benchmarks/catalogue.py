@@ -5,7 +5,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from benchmarks.reading import check_types, count, read_yaml
+from benchmarks.reading import as_arguments, check_types, count, read_yaml
 from sb3_pbvf.checks import check_choice, check_keys
 
 Entry = dict[str, Any]
@@ -29,7 +29,7 @@ def _check(what: str, entry: Any, types: dict[str, Any]) -> None:
 
 def read_catalogue(path: Path, known: dict[str, Entry]) -> dict[str, Entry]:
     """The known entries, and the file's."""
-    entries, catalogue = read_yaml(path), dict(known)
+    entries, catalogue = as_arguments(read_yaml(path)), dict(known)
     if not isinstance(entries, dict) or not entries:
         raise ValueError(f"{path} needs entries such as `my-pssvf: {{like: pssvf, kwargs: {{gamma: 0.99}}}}`")
     for name, entry in entries.items():

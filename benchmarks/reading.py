@@ -36,6 +36,17 @@ def count(name: str, value: Any) -> int:
     return int(number)
 
 
+def as_arguments(value: Any) -> Any:
+    """Arguments of an algorithm, in which a quoted number is a number and Python's ``None`` is null."""
+    if isinstance(value, dict):
+        return {key: as_arguments(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(as_arguments, value))
+    if isinstance(value, str) and (number := _number(value)) is not None:
+        return number
+    return None if value == "None" else value
+
+
 class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if isinstance(node, yaml.ScalarNode) and not node.style:

@@ -1,161 +1,138 @@
-"""A suite's raw results as one Markdown page with its figures."""
+"""A suite's raw results as one Markdown page with its figures, and a page of its grids."""
 
-from dataclasses import replace
+import re
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks import figures, stats
-from benchmarks.results import Series, load_suite
+from benchmarks import comparisons, figures, standings
+from benchmarks.index import Series, SuiteResults, load_suite
 from benchmarks.stats import Interval
-from benchmarks.suite import CATALOGUE
+from benchmarks.suite import FIRST_TUNING_SEED
 from benchmarks.tables import escape, number, table
 
-_METHOD = """Returns are of the unperturbed, deterministic policy on a separate seeded environment, in its own reward.
-Evaluation counts in neither steps nor seconds. Figures are medians over seeds, and ranges are 95% bootstrap intervals.
-"To reach" is the first evaluation at or above the peer's median final return.
-Of a peer's variants, the better stands."""
+_SUMMARY = """\
+A score is 0 for a task's untrained return and 1 for its reference. The IQM is the mean of the middle half of all
+runs' final scores, with a 95% bootstrap interval over seeds; in the figure, the tick is the IQM and the bar its
+interval. Each row covers the tasks that its algorithm takes, at its own budgets, so compare rows only where those
+agree. A peer stands on each task with its best variant. "Worst seed" is each task's lowest score, averaged over the
+tasks. A run ends below its start if it loses more than two standard errors of its evaluation. "Fall from best" is a
+run's best score minus its final one, averaged over the runs. All but "Worst run" cut scores off at -1, which is
+also the score of a failed run."""
+_CONTESTS = """\
+Both sides are read at the smaller of their two budgets, on the tasks that both take. A task is matched if our
+median return at half of the steps is at least the peer's at all of them. The probability of improvement is that one
+of our runs ends above one of the peer's on the same task."""
+_TASK_CONTESTS = """\
+Medians over seeds. "To reach" is the first evaluation at or above the peer's return."""
+_CURVES = """\
+Lines are medians over seeds, and bands span the quartiles. Dashed lines are peers, each with its best finished
+variant. An axis is cut off at the score -1, so a line that is absent may lie below it."""
+_TASKS = """\
+Returns are of the unperturbed, deterministic policy on separate seeded episodes, in the environment's own reward.
+Figures are medians over seeds, unless each seed's is given. Updates are counted as each library counts them:
+gradient steps for SAC, DDPG and DQN, epochs for PPO, and iterations for the others. Seconds are CPU time, without
+evaluation."""
+_GRIDS = """\
+Each grid ran at the task's full budget, on seeds that are not reported. The settings of the highest mean return
+over the last quarter of the budget were picked; between equals, those of the highest mean over all of it."""
 
 
-def _interval(interval: Interval) -> str:
-    return f"{number(interval.value)} ({number(interval.low)} to {number(interval.high)})"
+def _by_env(loaded: list[Series]) -> dict[str, list[Series]]:
+    return {env: [own for own in loaded if own.env == env] for env in dict.fromkeys(own.env for own in loaded)}
 
 
-def _costs(series: Series, peer: Series) -> list[float]:
-    """The steps and the seconds until ``series`` first reaches the peer's final return."""
-    return [stats.cost_to_reach(series, float(np.median(stats.finals(peer))), unit) for unit in ("steps", "seconds")]
+def _section(title: str, caption: str, body: str) -> list[str]:
+    return [part for part in (f"## {title}", caption, body) if part] if body else []
 
 
-def _overview(by_env: dict[str, list[Series]]) -> str:
-    cells: dict[str, dict[str, str]] = {}
-    for env, on_env in by_env.items():
-        for series in on_env:
-            if series.runs:
-                final, mean = float(np.median(stats.finals(series))), stats.mean_over_training(series)
-                cells.setdefault(series.algorithm, {})[env] = f"{number(final)} ({number(mean)})"
-    return table(["Algorithm", *by_env], [[name, *(own.get(env, "") for env in by_env)] for name, own in cells.items()])
+def _warnings(results: SuiteResults) -> list[str]:
+    found, runs = [], [run for series in results.series for run in series.runs]
+    entrants = standings.by_algorithm(results.series)
+    if missing := [f"{escape(own.name)} has {own.progress}" for own in entrants if not own.complete]:
+        found.append(f"**This suite is only partly run:** {'; '.join(missing)}.")
+    if unscaled := [escape(env) for env in _by_env(results.series) if "reference" not in results.tasks.get(env, {})]:
+        found.append(f"There are no scores without an `untrained` and a `reference` return for {', '.join(unscaled)}.")
+    if any(run["seed"] >= FIRST_TUNING_SEED for run in runs):
+        found.append(f"These results include tuning seeds, which are those from {FIRST_TUNING_SEED}.")
+    if any(run["format"] == 1 for run in runs):
+        found.append(
+            "Some runs are of format 1. Their seconds are the wall clock's, and their first evaluation has fewer "
+            "episodes than their last and no standard error, so noise alone may put one below its start."
+        )
+    if any(run["settings"]["episodes"] < run["settings"]["final_episodes"] for run in runs):
+        found.append(
+            "Evaluations during training have fewer episodes than the last, which overstates the fall from best."
+        )
+    return found
 
 
-def _contests(by_env: dict[str, list[Series]]) -> dict[str, list[Series]]:
-    """For each peer and task: those of ours that are held against it, and then the peer."""
-    contests = {}
-    for name in "ARS", "DDPG":
-        for env, on_env in by_env.items():
-            ours = [own for own in on_env if own.runs and CATALOGUE.get(own.algorithm, {}).get("against") == name]
-            if ours and (peer := stats.best_variants(on_env).get(name)):
-                contests[f"{env}, {name}"] = [*ours, replace(peer, algorithm=name)]
-    return contests
+def _lead(results: SuiteResults, folder: Path) -> list[str]:
+    parts = standings.parts(results)
+    panels: dict[str, dict[str, Interval]] = {}
+    for title, loaded in parts.items():
+        rows = {
+            f"{own.name} ({len(own.envs)} task{'s' * (len(own.envs) > 1)})": interval
+            for own in standings.entrants(loaded)
+            if (interval := comparisons.final_iqm(own, results.tasks))
+        }
+        panels |= {title: rows} if rows else {}
+    if panels:
+        figures.intervals(panels, folder / "aggregates.png")
+    figure = ["![IQM of final scores](aggregates.png)"] * bool(panels)
+    return [*figure, comparisons.summary(parts, results.tasks), _SUMMARY]
 
 
-def _contest_table(contests: dict[str, list[Series]]) -> str:
-    header = ["Task and peer", "Peer's budget", "Its final return", "Algorithm", "Return at half that budget"]
-    header += ["Steps to reach", "The peer's own", "Seconds to reach", "The peer's own", "The peer's whole run"]
-    rows: list[list[object]] = []
-    for title, (*ours, peer) in contests.items():
-        for series in ours:
-            (steps, seconds), (peer_steps, peer_seconds) = _costs(series, peer), _costs(peer, peer)
-            half = np.median(stats.returns_after(series, peer.steps / 2))
-            rows.append([title, peer.steps, np.median(stats.finals(peer)), series.algorithm, half])
-            rows[-1] += [steps, peer_steps, seconds, peer_seconds, stats.seconds(peer)]
-    return table(header, rows)
+def _curves(results: SuiteResults, folder: Path) -> str:
+    finished, images = [series for series in results.series if series.runs and series.complete], []
+    for place, family in enumerate(standings.families(finished), 1):
+        by_env = {env: {own.name: own.on(env) for own in family if env in own.envs} for env in _by_env(finished)}
+        for unit, name in ("steps", "peers"), ("seconds", "seconds"):
+            path = folder / f"{name}{f'-{place}' * (place > 1)}.png"
+            figures.learning_curves({env: own for env, own in by_env.items() if own}, results.tasks, unit, path)
+            images.append(f"![Return against {unit}]({path.name})")
+    return "\n\n".join(images)
 
 
-def _preset_rows(by_env: dict[str, list[Series]]) -> list[list[object]]:
-    rows: list[list[object]] = []
-    for env, on_env in by_env.items():
-        ran = {series.algorithm: series for series in on_env if series.runs}
-        for preset in ran.values():
-            if own := ran.get(CATALOGUE.get(preset.algorithm, {}).get("preset_of", "")):
-                steps = min(preset.steps, own.steps)
-                rows.append([env, steps])
-                for series in preset, own:
-                    rows[-1] += [series.algorithm, np.median(stats.returns_after(series, steps))]
-    return rows
+def _task(env: str, on_env: list[Series], results: SuiteResults) -> list[str]:
+    task, facts = results.tasks.get(env, {}), []
+    if "reference" in task:
+        source = f" ({escape(task['source'])})" if "source" in task else ""
+        facts.append(f"Untrained: {number(task['untrained'])}. Reference: {number(task['reference'])}{source}.")
+    absent = [series for series in on_env if not series.runs and not series.failures]
+    for words, applies in ("Not run", True), ("Does not apply", False):
+        if names := [escape(series.algorithm) for series in absent if bool(series.seeds) == applies]:
+            facts.append(f"{words}: {', '.join(names)}.")
+    title = f"### {escape(env)}" + " (held out)" * (env in results.held_out)
+    return [part for part in (title, " ".join(facts), comparisons.task_table(on_env, task)) if part]
 
 
-def _task_table(on_env: list[Series]) -> str:
-    peers = {name: series for name, series in stats.best_variants(on_env).items() if name != "PPO"}
-    header = ["Algorithm", "Steps", "Runs", "Final return", "Each seed", "IQM", "Mean over training", "Seconds"]
-    header += [f"{unit} to reach {series.algorithm}" for series in peers.values() for unit in ("Steps", "Seconds")]
-    rows: list[list[object]] = []
-    for series in on_env:
-        if not series.seeds:
-            rows.append([series.algorithm, "does not apply"])
-            continue
-        runs = f"{len(series.runs)} of {len(series.seeds)}" + f", {len(series.failures)} failed" * bool(series.failures)
-        rows.append([series.algorithm, series.steps, runs])
-        if series.runs:
-            finals = stats.finals(series)
-            iqm = _interval(stats.interquartile_mean(finals[:, None]))
-            rows[-1] += [np.median(finals), "; ".join(map(number, finals)), iqm, stats.mean_over_training(series)]
-            rows[-1].append(stats.seconds(series))
-            for peer in peers.values():
-                rows[-1] += _costs(series, peer)
-    return table(header, rows)
-
-
-def _aggregates(by_env: dict[str, list[Series]]) -> dict[str, dict[str, Interval]]:
-    """Across the tasks on which each algorithm ran."""
-    ours: dict[str, dict[str, Series]] = {}
-    peers: dict[str, dict[str, Series]] = {}
-    for env, on_env in by_env.items():
-        for series in on_env:
-            if series.runs and not series.peer:
-                ours.setdefault(series.algorithm, {})[env] = series
-        for name, series in stats.best_variants(on_env).items():
-            peers.setdefault(name, {})[env] = series
-    means, chances = {}, {}
-    for name, tasks in (ours | peers).items():
-        if (scores := stats.score_matrix([stats.finals(series) for series in tasks.values()])) is not None:
-            low, high = np.array([stats.score_range(by_env[env]) for env in tasks]).T
-            means[f"{name} ({len(tasks)})"] = stats.interquartile_mean((scores - low) / (high - low))
-    for name, tasks in ours.items():
-        for peer, peer_tasks in peers.items():
-            shared = {env: min(tasks[env].steps, peer_tasks[env].steps) for env in tasks if env in peer_tasks}
-            scores, others = (
-                stats.score_matrix([stats.returns_after(side[env], steps) for env, steps in shared.items()])
-                for side in (tasks, peer_tasks)
-            )
-            if scores is not None and others is not None:
-                chances[f"{name} over {peer} ({len(shared)})"] = stats.probability_of_improvement(scores, others)
-    panels = {"IQM of normalised final return": means, "Probability of improvement": chances}
-    return {title: rows for title, rows in panels.items() if rows}
+def _write(path: Path, parts: list[str]) -> None:
+    path.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
 def write_report(root: Path, suite: str) -> Path:
-    loaded, folder = load_suite(root, suite), root / suite
-    by_env: dict[str, list[Series]] = {}
-    for series in loaded:
-        by_env.setdefault(series.env, []).append(series)
-    runs = [run for series in loaded for run in series.runs]
-    parts = [f"# Suite: {escape(suite)}", _METHOD]
-    if contests := _contests(by_env):
-        figures.learning_curves(contests, "steps", folder / "peers.png")
-        parts += ["## Against the peers", "![Return against steps](peers.png)", _contest_table(contests)]
-    if rows := _preset_rows(by_env):
-        header = ["Task", "Steps", "Preset", "Return", "Defaults", "Return"]
-        parts += ["## Against the published settings", table(header, rows)]
-    if runs:
-        parts += ["## All algorithms", "The final return and, in brackets, the mean over training.", _overview(by_env)]
-        for unit in "steps", "seconds":
-            figures.learning_curves(by_env, unit, folder / f"{unit}.png")
-            parts.append(f"![Return against {unit}]({unit}.png)")
-    for env, on_env in by_env.items():
-        parts += [f"## {escape(env)}", _task_table(on_env)]
-    if panels := _aggregates(by_env):
-        figures.intervals(panels, folder / "aggregates.png")
-        parts += [
-            "## Across tasks",
-            "In brackets, the number of tasks. A normalised return is 0 before training and 1 for the best run, at "
-            "each algorithm's own budget. A probability compares the last evaluations within the smaller of two "
-            "budgets. An algorithm whose number of runs varies by task is left out.",
-            "![Aggregates](aggregates.png)",
-        ]
-        parts += [table(["", title], [(k, _interval(v)) for k, v in rows.items()]) for title, rows in panels.items()]
+    """Writes nothing outside the suite's own folder."""
+    results, folder = load_suite(root, suite), root / suite
+    for path in folder.iterdir():
+        if re.fullmatch(r"(aggregates|peers|seconds|steps)(-\d+)?\.png|tuning\.md", path.name):
+            path.unlink()
+    loaded, by_env = results.series, _by_env(results.series)
+    page = [f"# Suite: {escape(suite)}", *_warnings(results), *_lead(results, folder)]
+    page += _section("Against the peers", _CONTESTS, comparisons.contests(standings.parts(results), results.tasks))
+    page += _section("Against the strongest peer, by task", _TASK_CONTESTS, comparisons.task_contests(loaded))
+    page += _section("Against published results", "", comparisons.published(loaded))
+    page += _section("Against the published settings", "", comparisons.presets(loaded))
+    page += _section("Learning curves", _CURVES, _curves(results, folder))
+    page += ["## Each task", _TASKS]
+    grids = [part for env, own in by_env.items() for part in _section(escape(env), "", comparisons.grids(root, own))]
+    if grids:
+        _write(folder / "tuning.md", [f"# Grids of the suite {escape(suite)}", _GRIDS, *grids])
+        page.append("[The grids](tuning.md) show the settings that tuning picked.")
+    page += [part for env, on_env in by_env.items() for part in _task(env, on_env, results)]
     if failed := [(s.env, s.algorithm, str(run["seed"]), run["error"]) for s in loaded for run in s.failures]:
-        parts += ["## Failed runs", table(["Environment", "Algorithm", "Seed", "Error"], failed)]
-    facts = {f"{name} {version}" for run in runs for name, version in run["settings"]["versions"].items()}
+        page += ["## Failed runs", table(["Environment", "Algorithm", "Seed", "Error"], failed)]
+    runs = [run for series in loaded for run in series.runs]
+    facts = {f"{name} {version}" for run in runs for name, version in run["versions"].items()}
     facts |= {f"commit {run['commit']}" for run in runs} | {run["machine"] for run in runs}
-    parts += ["## Measured with", escape("; ".join(sorted(facts)))]
-    (folder / "report.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    page += _section("Measured with", "", escape("; ".join(sorted(facts))))
+    _write(folder / "report.md", page)
     return folder / "report.md"

@@ -1,14 +1,15 @@
-"""Statistics of results. Nothing here draws or formats."""
+"""Statistics of results. Nothing here draws or formats. A failed run counts as the worst possible."""
 
 import bisect
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from rliable import library, metrics
+from scipy.stats import trim_mean
 
-from benchmarks.results import Series
+from benchmarks.index import Series
 
+#: Scores are cut off here in aggregates, so that the runs that diverge on one task cannot outweigh all other tasks.
+FLOOR = -1.0
 _RESAMPLES = 2000
 
 
@@ -20,24 +21,21 @@ class Interval(NamedTuple):
     high: float
 
 
+def returns_after(series: Series, steps: float) -> np.ndarray:
+    """Each run's last evaluation within ``steps``."""
+    places = [-1 if steps >= series.steps else bisect.bisect(run["steps"], steps) - 1 for run in series.runs]
+    returns = [run["returns"][place] for run, place in zip(series.runs, places, strict=True)]
+    return np.array(returns + [-np.inf] * len(series.failures))
+
+
 def finals(series: Series) -> np.ndarray:
-    return np.array([run["returns"][-1] for run in series.runs])
-
-
-def seconds(series: Series) -> float:
-    return float(np.median([run["seconds"][-1] for run in series.runs]))
+    return returns_after(series, series.steps)
 
 
 def mean_over_training(series: Series) -> float:
     """The area under the learning curve per step, median of the seeds."""
-    return float(np.median([np.trapezoid(run["returns"], run["steps"]) / run["steps"][-1] for run in series.runs]))
-
-
-def returns_after(series: Series, steps: float) -> np.ndarray:
-    """Each run's last evaluation within ``steps``."""
-    if steps >= series.steps:
-        return finals(series)
-    return np.array([run["returns"][bisect.bisect(run["steps"], steps) - 1] for run in series.runs])
+    means = [np.trapezoid(run["returns"], run["steps"]) / run["steps"][-1] for run in series.runs]
+    return float(np.median(means + [-np.inf] * len(series.failures)))
 
 
 def cost_to_reach(series: Series, level: float, unit: str) -> float:
@@ -46,47 +44,49 @@ def cost_to_reach(series: Series, level: float, unit: str) -> float:
         next((cost for cost, value in zip(run[unit], run["returns"], strict=True) if value >= level), np.inf)
         for run in series.runs
     ]
-    return float(np.median(costs))
+    return float(np.median(costs + [np.inf] * len(series.failures)))
 
 
-def best_variants(on_env: list[Series]) -> dict[str, Series]:
-    """For each peer, its variant of highest median final return; between equals, the one that learned sooner."""
-    peers = [series for series in on_env if series.peer and series.runs]
-    peers.sort(key=lambda series: (np.median(finals(series)), mean_over_training(series)))
-    return {str(series.peer): series for series in peers}
+def ends_below_start(series: Series) -> list[bool]:
+    """For each run, whether it lost more than two standard errors of its evaluation."""
+    lost = [run["returns"][0] - run["returns"][-1] > 2 * run["change_error"] for run in series.runs]
+    return lost + [True] * len(series.failures)
 
 
-def _bootstrap(scores: Any, statistic: Callable[..., float], resamples: int) -> Interval:
-    # rliable draws from NumPy's global generator.
-    state = np.random.get_state()
-    np.random.seed(0)
-    try:
-        points, bounds = library.get_interval_estimates(
-            {"": scores}, lambda *s: np.array([statistic(*s)]), reps=resamples
-        )
-    finally:
-        np.random.set_state(state)
-    return Interval(float(points[""][0]), *map(float, bounds[""][:, 0]))
+def best(candidates: list[Series], steps: float) -> Series:
+    """The one of highest median return within ``steps``; between equals, the one that learned sooner."""
+    return max(candidates, key=lambda series: (np.median(returns_after(series, steps)), mean_over_training(series)))
 
 
-def interquartile_mean(scores: np.ndarray) -> Interval:
-    """Of scores (seeds, tasks), resampling the seeds within each task."""
-    return _bootstrap(scores, metrics.aggregate_iqm, _RESAMPLES)
+def scores(returns: Any, task: dict[str, Any], floor: float = FLOOR) -> np.ndarray:
+    """0 for the task's untrained return, and 1 for its reference. Both are fixed, so no run rescales another."""
+    return np.maximum((np.asarray(returns) - task["untrained"]) / (task["reference"] - task["untrained"]), floor)
 
 
-def probability_of_improvement(scores: np.ndarray, others: np.ndarray) -> Interval:
-    """That a run of the first beats one of the second on the same task; a tie counts half. Both (seeds, tasks)."""
-    return _bootstrap([scores, others], metrics.probability_of_improvement, _RESAMPLES // 4)
+def falls(series: Series, task: dict[str, Any]) -> list[float]:
+    """Each run's best score minus its final one."""
+    curves = [scores(run["returns"], task) for run in series.runs]
+    return [float(curve.max() - curve[-1]) for curve in curves] + [-FLOOR] * len(series.failures)
 
 
-def score_matrix(columns: list[np.ndarray]) -> np.ndarray | None:
-    """Returns (seeds, tasks); None if the tasks' numbers of runs differ, since no seed may be dropped."""
-    return np.stack(columns, 1) if len({len(column) for column in columns}) == 1 else None
+def _resampled(samples: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+    """For each task (1 + resamples, seeds): its runs as they are, and then drawn with replacement."""
+    return [np.vstack([sample, rng.choice(sample, (_RESAMPLES, len(sample)))]) for sample in samples]
 
 
-def score_range(on_env: list[Series]) -> tuple[float, float]:
-    """What count as 0 and 1 on a task: the median return before training, and the best final return of any run."""
-    runs = [run for series in on_env for run in series.runs]
-    low = float(np.median([run["returns"][0] for run in runs]))
-    high = max(run["returns"][-1] for run in runs)
-    return low, high if high > low else low + 1
+def _interval(estimates: np.ndarray) -> Interval:
+    return Interval(float(estimates[0]), *map(float, np.percentile(estimates[1:], [2.5, 97.5])))
+
+
+def interquartile_mean(by_task: list[np.ndarray]) -> Interval:
+    """The mean of the middle half of all runs' scores. The bootstrap resamples the seeds within each task."""
+    return _interval(trim_mean(np.hstack(_resampled(by_task, np.random.default_rng(0))), 0.25, axis=1))
+
+
+def probability_of_improvement(by_task: list[np.ndarray], others: list[np.ndarray]) -> Interval:
+    """That a run of the first beats one of the second on the same task. A tie counts half."""
+    rng, chances = np.random.default_rng(0), []
+    for own, other in zip(_resampled(by_task, rng), _resampled(others, rng), strict=True):
+        own, other = own[:, :, None], other[:, None, :]
+        chances.append(((own > other) + 0.5 * (own == other)).mean((1, 2)))
+    return _interval(np.mean(chances, 0))

@@ -17,7 +17,7 @@ def escape(text: object) -> str:
 
 def number(value: float) -> str:
     if math.isinf(value):
-        return "never"
+        return "never" if value > 0 else "failed"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 

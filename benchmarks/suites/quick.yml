@@ -8,7 +8,6 @@ blocks:
     envs: {MountainCarContinuous-v0: 20_000}
   - algorithms: [pavf, psvf, spavf]
     envs: {Pendulum-v1: 6_000}
-  # With the Zoo's settings, DDPG acts at random for the first 10,000 steps.
-  - algorithms: [ddpg]
-    envs: {Pendulum-v1: 12_000}
+  - algorithms: [ddpg-early]
+    envs: {Pendulum-v1: 6_000}
     seeds: 2
