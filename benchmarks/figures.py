@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from benchmarks.index import Series
 from benchmarks.stats import Interval
@@ -47,14 +47,15 @@ def learning_curves(
         if "reference" in (task := tasks.get(env, {})):
             span, (bottom, top) = task["reference"] - task["untrained"], axes.get_ylim()
             if bottom < task["untrained"] - span < top:
-                highest = axes.dataLim.y1
-                axes.set_ylim(task["untrained"] - span, highest + 0.1 * span)
+                axes.set_ylim(task["untrained"] - span, axes.dataLim.y1 + 0.1 * span)
         axes.set(title=_plain(env), ylabel="Return" if (place - 1) % n_columns == 0 else None)
         if unit == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         else:
             axes.set_xscale("log")
-            axes.tick_params(axis="x", which="minor", labelbottom=False)
+            shortest, longest = axes.get_xlim()
+            axes.xaxis.set_major_locator(LogLocator(subs=(1,) if longest > 50 * shortest else (1, 2, 5)))
+            axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
         axes.grid(alpha=0.3)
     figure.supxlabel("Environment steps" if unit == "steps" else "Seconds of training", fontsize="medium")
     figure.legend(lines.values(), map(_plain, lines), loc="outside right upper", frameon=False)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks import comparisons, figures, standings
 from benchmarks.index import Series, SuiteResults, load_suite
+from benchmarks.standings import Entrant
 from benchmarks.stats import Interval
 from benchmarks.suite import FIRST_TUNING_SEED
 from benchmarks.tables import escape, number, table
@@ -82,12 +83,15 @@ def _lead(results: SuiteResults, folder: Path) -> list[str]:
 
 
 def _curves(results: SuiteResults, folder: Path) -> str:
-    finished, images = [series for series in results.series if series.runs and series.complete], []
-    for place, family in enumerate(standings.families(finished), 1):
-        by_env = {env: {own.name: own.on(env) for own in family if env in own.envs} for env in _by_env(finished)}
+    images = []
+    for place, family in enumerate(standings.families(results.series), 1):
+        finished = [Entrant(own.name, [s for s in own.members if s.runs and s.complete]) for own in family]
+        envs = [env for env in _by_env(results.series) if any(env in own.envs for own in finished)]
+        if not (by_env := {env: {own.name: own.on(env) for own in finished if env in own.envs} for env in envs}):
+            continue
         for unit, name in ("steps", "peers"), ("seconds", "seconds"):
             path = folder / f"{name}{f'-{place}' * (place > 1)}.png"
-            figures.learning_curves({env: own for env, own in by_env.items() if own}, results.tasks, unit, path)
+            figures.learning_curves(by_env, results.tasks, unit, path)
             images.append(f"![Return against {unit}]({path.name})")
     return "\n\n".join(images)
 
