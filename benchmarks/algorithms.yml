@@ -153,12 +153,24 @@ sac-zoo:
     Humanoid: *sac-bodies
     Swimmer: {kwargs: {learning_starts: 10000, gamma: 0.999}}
 
+# Raw units need normalised rewards as well as observations, and a wide actuator needs a low entropy.
 sac-tuned:
   like: sac
-  kwargs: {learning_rate: 0.001}
+  normalize: all
+  kwargs: {learning_rate: 0.001, ent_coef: auto_0.1, tau: 0.02}
   grid:
-    - {normalize: observations}
-    - {normalize: all, kwargs: {gamma: 0.9, tau: 0.02, ent_coef: auto_0.1}}
+    - {kwargs: {gamma: 0.98}}
+    - {kwargs: {gamma: 0.9}}
+    - {kwargs: {gamma: 0.9, target_entropy: -8, learning_rate: lin_0.002, policy_kwargs: {net_arch: [64, 64]}}}
+  per_env:
+    HalfCheetah: &sac-sized
+      kwargs: {learning_rate: 0.001, ent_coef: auto_0.1, learning_starts: 2000}
+      grid: [{}, {kwargs: {n_steps: 3}}]
+    Hopper: *sac-sized
+    Walker2d: *sac-sized
+    Ant: *sac-sized
+    Humanoid: *sac-sized
+    Swimmer: {<<: *sac-sized, grid: [{kwargs: {gamma: 0.999}}, {kwargs: {gamma: 0.999, n_steps: 10}}]}
 
 dqn: {class: stable_baselines3.DQN, actions: [Discrete], peer: DQN, cost: 0.5}
 
@@ -186,6 +198,7 @@ dqn-tuned:
   grid:
     - {kwargs: {n_steps: 3}}
     - {kwargs: {gamma: 0.9}}
+    - {normalize: all, kwargs: {gamma: 0.98, n_steps: 5, target_update_interval: 500, learning_rate: lin_0.001}}
 
 ddpg-default: {class: stable_baselines3.DDPG, actions: [Box], peer: DDPG, cost: 12}
 
@@ -207,10 +220,20 @@ ddpg-early: {like: ddpg, kwargs: {learning_starts: 500}}
 
 ddpg-tuned:
   like: ddpg-default
-  kwargs: {learning_starts: 500, action_noise: [normal, 0.1], gamma: 0.98}
+  normalize: all
+  kwargs: {learning_starts: 500, action_noise: [normal, 0.1], policy_kwargs: *wide}
   grid:
-    - {normalize: observations}
-    - {normalize: all, kwargs: {gamma: 0.9}}
+    - {kwargs: {gamma: 0.98}}
+    - {kwargs: {gamma: 0.9, tau: 0.02, action_noise: [normal, 0.03], learning_rate: lin_0.001}}
+  per_env:
+    HalfCheetah: &ddpg-sized
+      kwargs: {learning_starts: 2000, action_noise: [normal, 0.1], policy_kwargs: *wide}
+      grid: [{}, {kwargs: {n_steps: 3, learning_rate: 0.0003}}]
+    Hopper: *ddpg-sized
+    Walker2d: *ddpg-sized
+    Ant: *ddpg-sized
+    Humanoid: *ddpg-sized
+    Swimmer: {<<: *ddpg-sized, grid: [{kwargs: {gamma: 0.9999}}, {kwargs: {gamma: 0.9999, n_steps: 10}}]}
 
 ppo-default: {class: stable_baselines3.PPO, peer: PPO, cost: 0.9}
 
