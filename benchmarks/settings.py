@@ -101,6 +101,8 @@ def settings_for(entry: Entry, env: gym.Env, alive_bonus_offset: float, /, **tas
     space, policy = env.observation_space, entry.get("policy", "MlpPolicy")
     flatten = isinstance(space, spaces.Dict) and entry.get("flatten", False)
     has_box = flatten or isinstance(space, spaces.Box) or bool(box_keys(space))
+    # SB3's replay fails on a scalar observation under VecNormalize. Its policies would make it one-hot in any case.
+    flatten |= isinstance(space, spaces.Discrete) and entry.get("normalize") == "all"
     return Settings(
         **task,
         constructor=entry["class"],

@@ -12,7 +12,7 @@ import gymnasium as gym
 import psutil
 import pytest
 
-from benchmarks import index, trial, tuning
+from benchmarks import index, suite, trial, tuning
 from benchmarks.__main__ import main
 from tests.benchmarks_suite.helpers import CUE, PREFIX, command, saved, settings_of
 from tests.cluster import dask_client
@@ -37,6 +37,13 @@ def test_every_algorithm_gets_exactly_the_budget_and_evaluation_is_free(algorith
     assert training == 110 and sum(evaluating) == (9 * 2 + 2 * 10) * 10
     assert result["steps"] == list(range(0, 111, 11)) and result["seconds"][-1] < 1000
     assert result["updates"][0] == 0 and (algorithm not in ("ddpg", "sac") or result["updates"][-1] == 9)
+
+
+def test_rewards_can_be_normalised_beside_a_discrete_observation():
+    (experiment,) = suite.expand(suite.read_suite("breadth"), ["dqn-tuned"], ["Pit"], 120)
+    settings = experiment.candidates[-1]
+    assert settings.normalize_rewards and not settings.normalize_observations
+    assert trial.run_trial(settings, 0)["updates"][-1] > 0
 
 
 def test_seconds_are_the_process_s_own(monkeypatch):
