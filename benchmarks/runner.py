@@ -98,8 +98,10 @@ def reported_jobs(experiments: list[Experiment], root: Path) -> list[Job]:
 
 def unfinished(jobs: list[Job], root: Path) -> list[Job]:
     """Equal settings under two names run once. Seed by seed, so that a stopped suite has something of everything."""
-    distinct = {(job.settings.folder, job.seed): job for job in jobs}.values()
-    return sorted((job for job in distinct if not results.is_done(root, job.settings, job.seed)), key=lambda j: j.seed)
+    distinct: dict[tuple[str, int], Job] = {}
+    for job in sorted(jobs, key=lambda job: job.seed):
+        distinct.setdefault((job.settings.folder, job.seed), job)
+    return [job for job in distinct.values() if not results.is_done(root, job.settings, job.seed)]
 
 
 def what_is_left(experiments: list[Experiment], root: Path) -> str:

@@ -1,5 +1,7 @@
 """Suite files, and users' files of algorithms."""
 
+import re
+
 import pytest
 
 from benchmarks import suite, trial
@@ -120,3 +122,17 @@ def test_bad_files_of_algorithms_are_named(tmp_path, capsys, text, cause):
     flags = ["--algorithms-file", str(tmp_path / "mine.yml"), "--algorithms", "mine", "--out", str(tmp_path)]
     assert main(["plan", "quick", *flags]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_the_manual_s_files_work(tmp_path):
+    manual = (suite.SUITES.parents[1] / "docs/benchmarks.md").read_text(encoding="utf-8")
+    for name, text in zip(["mine.yml", "algorithms.yml"], re.findall(r"```yaml\n(.*?)```", manual, re.S), strict=True):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    read, catalogue = (
+        suite.read_suite(str(tmp_path / "mine.yml")),
+        read_catalogue(tmp_path / "algorithms.yml", CATALOGUE),
+    )
+    mine, td3 = suite.expand(read, ["my-pssvf", "td3"], suite.env_names(read, "held-out"), catalogue=catalogue)
+    assert [trial.build(own, 0).learning_rate for own in td3.candidates] == [3e-4, 1e-3]
+    env = trial.build(mine.candidates[0], 0).env
+    assert env.get_attr("g") == [12] and env.observation_space.shape == (12,) and mine.candidates[0].steps == 200_000
