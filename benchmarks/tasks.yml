@@ -21,11 +21,11 @@ Gamble-rare-win: {<<: *gamble, kwargs: {usual: -1, rare: 100}, untrained: 4.55, 
 Overdrive: {id: "sb3_pbvf.envs:pbvf/Overdrive-v0", episodes: 500, untrained: -4.14, reference: 8.693, source: *optimum}
 Newsvendor: {id: "sb3_pbvf.envs:pbvf/Newsvendor-v0", episodes: 300, untrained: -68, reference: 2391, source: *optimum}
 Blackjack:
-  {id: Blackjack-v1, wrappers: [gymnasium.wrappers.FlattenObservation], episodes: 1000, untrained: -0.59,
+  {id: Blackjack-v1, wrappers: [gymnasium.wrappers.FlattenObservation], episodes: 1000, untrained: -0.187,
    reference: -0.0431, source: *optimum}
 
 # Traps and sparse rewards
-Pit: {id: "sb3_pbvf.envs:pbvf/Pit-v0", episodes: 10, untrained: -22.75, reference: 14, source: *optimum}
+Pit: {id: "sb3_pbvf.envs:pbvf/Pit-v0", episodes: 10, untrained: -1, reference: 14, source: *optimum}
 FrozenLake-firm: {id: FrozenLake-v1, kwargs: {is_slippery: false}, episodes: 10, untrained: 0, reference: 1, source: *optimum}
 MountainCarContinuous-v0: {episodes: 10, untrained: 0, reference: 98, source: &measured "the best median measured here, rounded"}
 MountainCar-v0: {episodes: 10, untrained: -200, reference: -110, source: &threshold Gymnasium's reward threshold}
@@ -37,11 +37,11 @@ Docking: {id: "sb3_pbvf.envs:pbvf/Docking-v0", episodes: 30, untrained: -54, ref
 # Irrelevant and rare inputs
 CartPole-distracted:
   {id: CartPole-v1, wrappers: [sb3_pbvf.envs.Distractors], episodes: 10, untrained: 9.4, reference: 500, source: *optimum}
-Alarm: {id: "sb3_pbvf.envs:pbvf/Alarm-v0", episodes: 200, untrained: -8.33, reference: 25, source: *optimum}
+Alarm: {id: "sb3_pbvf.envs:pbvf/Alarm-v0", episodes: 200, untrained: 0.5, reference: 25, source: *optimum}
 
 # Discrete and mixed spaces
 Sorter: {id: "sb3_pbvf.envs:pbvf/Sorter-v0", episodes: 50, untrained: 7.5, reference: 20, source: *optimum}
-FrozenLake-v1: {episodes: 100, untrained: 0.02, reference: 0.744, source: *optimum}
+FrozenLake-v1: {episodes: 100, untrained: 0.048, reference: 0.744, source: *optimum}
 
 # Classic control
 CartPole-v1: {episodes: 10, untrained: 9.4, reference: 500, source: *optimum}
@@ -57,7 +57,7 @@ MiniGrid:
   id: minigrid:MiniGrid-Empty-Random-5x5-v0
   wrappers: [minigrid.wrappers.ImgObsWrapper, gymnasium.wrappers.FlattenObservation]
   episodes: 20
-  untrained: 0.018
+  untrained: 0.124
   reference: 0.9685
   source: the return of the shortest paths
 Motor:

@@ -44,13 +44,13 @@ def test_the_best_policy_earns_its_closed_form_which_is_the_reference(name):
 
 @pytest.mark.parametrize("name", [name for name in TASKS if name in SOLUTIONS or name.endswith(("-v0", "-v1"))])
 def test_the_untrained_return_is_that_of_a_zero_output(name):
-    """It takes the middle of a Box. Discrete actions tie, so their returns are averaged."""
+    """It takes the middle of a Box. Discrete actions tie, and the best of them counts."""
     task, env = TASKS[name], Recipe.of(name).make()
     if isinstance(space := env.action_space, spaces.Box):
         actions = [(space.low + space.high) / 2]
     else:
         actions = list(np.ndindex(*space.nvec)) if isinstance(space, spaces.MultiDiscrete) else range(space.n)
-    returns = np.mean([simulate(env, lambda _, own=own: own, task["episodes"]) for own in actions], 0)
+    returns = max((simulate(env, lambda _, own=own: own, task["episodes"]) for own in actions), key=np.mean)
     assert agrees(returns, task["untrained"], 0.005 * (task["reference"] - task["untrained"]))
 
 
