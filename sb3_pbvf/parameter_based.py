@@ -12,8 +12,8 @@ from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_pbvf.checks import check_count, check_flag, check_subclass
+from sb3_pbvf.common.arguments import argument_names
 from sb3_pbvf.common.base import ThetaAlgorithm
-from sb3_pbvf.common.checkpoints import argument_names
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.common.migrations import migrate_arrays
 from sb3_pbvf.critics.base import Critic

@@ -64,6 +64,26 @@ class Cue(gym.Env):
         return self._observe(), self.reward_scale * reward, False, self.time == self.length, {}
 
 
+class Investment(gym.Env):
+    """
+    Each step shows a cue and a credit, and pays the credit. Acting on the cue's side earns the next step's credit, and
+    costs half as much at once. So whoever looks only at the next reward does exactly wrong.
+    """
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), UNIT
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.state = 0, np.float32([self.np_random.choice([-1, 1]), 0])
+        return self.state, {}
+
+    def step(self, action):
+        earned = self.state[0] * action[0]
+        reward = float(self.state[1] - earned / 2)
+        self.time, self.state = self.time + 1, np.float32([self.np_random.choice([-1, 1]), earned])
+        return self.state, reward, False, self.time == 10, {}
+
+
 def small(algorithm, env=None, policy="MlpPolicy", seed=0, **kwargs):
     if policy == "MlpPolicy":
         kwargs["policy_kwargs"] = {"net_arch": [16], **kwargs.get("policy_kwargs", {})}

@@ -1,8 +1,6 @@
 """What all five algorithms share: set-up, the learning loop and logs."""
 
-import inspect
 import math
-import re
 import time
 import warnings
 import zlib
@@ -19,9 +17,10 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule, configure_logger, safe_mean, update_learning_rate
 
 from sb3_pbvf.checks import check_count, check_number
-from sb3_pbvf.common.checkpoints import Checkpointed, argument_names
+from sb3_pbvf.common.arguments import full_docstring
+from sb3_pbvf.common.checkpoints import Checkpointed
 from sb3_pbvf.common.collector import CallbackLocals, Collector, Segment, VecEnvCollector
-from sb3_pbvf.common.resets import awaits_reset, needs_reset
+from sb3_pbvf.common.resets import needs_reset
 from sb3_pbvf.files import FORMAT_VERSION
 from sb3_pbvf.interrupts import clone_state, complete
 from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy, ThetaPolicy
@@ -68,18 +67,11 @@ class ThetaAlgorithm(Checkpointed):
     )
     #: Of Gaussian noise added to the actions in training.
     action_std = 0.0
-
     critic_optimizer: th.optim.Optimizer | None = None
 
     def __init_subclass__(cls) -> None:
-        """Complete a docstring with the inherited arguments, so that ``help`` explains all and each is written once."""
-        # From the oldest ancestor on, so that the nearest explanation stands.
-        docs = "\n".join(inspect.cleandoc(own.__doc__ or "") for own in reversed(cls.__mro__[:-1]))
-        entries = {match[1]: match[0] for match in re.finditer(r"^:param (\w+):.*(\n    .*)*", docs, re.MULTILINE)}
-        if cls.__doc__ and cls.__module__.startswith("sb3_pbvf."):
-            summary = inspect.cleandoc(cls.__doc__).partition(":param")[0].rstrip()
-            names = dict.fromkeys(argument_names(cls))
-            cls.__doc__ = "\n".join([summary, "", *(entries[name] for name in names if name in entries)])
+        if cls.__module__.startswith("sb3_pbvf."):
+            cls.__doc__ = full_docstring(cls)
 
     def __init__(
         self, policy: str | type[ThetaPolicy], env: GymEnv | str | None, *, learning_rate: float | Schedule,
@@ -284,7 +276,7 @@ class ThetaAlgorithm(Checkpointed):
         assert self.env is not None
         if self._theta_checksum not in (None, self._checksum()):
             self.policy.anchor()
-        restarts = reset_num_timesteps and (self._collector is None or awaits_reset(self.env))
+        restarts = reset_num_timesteps and (self._collector is None or self._collector.watch.awaits_reset(self.env))
         if restarts or self._last_obs is None or not self._can_resume():
             self._collector = self._last_obs = None
         if reset_num_timesteps:
@@ -338,9 +330,7 @@ class ThetaAlgorithm(Checkpointed):
             with th.enable_grad(), np.errstate(over="ignore", invalid="ignore"):
                 change()
             self._theta_checksum = self._checksum()
-            groups = [
-                group for own in (self.policy.optimizer, self.critic_optimizer) if own for group in own.param_groups
-            ]
+            groups = self.policy.optimizer.param_groups + getattr(self.critic_optimizer, "param_groups", [])
             weights = [weight.data.ravel() for group in groups for weight in group["params"]]
             # A norm overflows long before the weights do, which catches a divergence while they are still usable.
             if not math.isfinite(sum(float(weight @ weight) for weight in weights)):
@@ -350,10 +340,8 @@ class ThetaAlgorithm(Checkpointed):
             raise
 
     def _set_learning_rates(self, progress_remaining: float | None = None) -> None:
-        for name, optimizer in (
-            ("learning_rate", self.policy.optimizer),
-            ("critic_learning_rate", self.critic_optimizer),
-        ):
+        optimizers = {"learning_rate": self.policy.optimizer, "critic_learning_rate": self.critic_optimizer}
+        for name, optimizer in optimizers.items():
             if optimizer is not None:
                 update_learning_rate(optimizer, self._scheduled(name, progress_remaining))
 

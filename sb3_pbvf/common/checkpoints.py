@@ -15,6 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnvWrapper, unwrap_vec_normalize
 
 from sb3_pbvf.checks import check_keys
+from sb3_pbvf.common.arguments import argument_names
 from sb3_pbvf.common.migrations import migrate, migrate_arrays
 from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
 from sb3_pbvf.policies import ThetaPolicy
@@ -32,18 +33,6 @@ _SHAPING_ARGUMENTS = {
     "n_probes",
     "local_behaviour",
 }
-
-
-def argument_names(cls: type) -> list[str]:
-    """All that a class takes by name, also those arguments that it passes on as ``**kwargs``."""
-    names: list[str] = []
-    for own in cls.__mro__:
-        if "__init__" in vars(own) and own is not object:
-            parameters = list(inspect.signature(vars(own)["__init__"]).parameters.values())[1:]
-            names += [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
-                break
-    return names
 
 
 class Checkpointed(BaseAlgorithm):

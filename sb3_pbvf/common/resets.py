@@ -36,6 +36,11 @@ def _watch_on(target: Any) -> "ResetWatch | None":
     return getattr(target.reset, "watch", None)
 
 
+def _requests(env: VecEnv) -> list[Any]:
+    """Where a VecEnv keeps its next reset's seeds and options. Each new request replaces the list."""
+    return [getattr(env.unwrapped, name, ()) for name in ("_seeds", "_options")]
+
+
 class ResetWatch:
     """
     Tells a collector that its episodes were cut, as by an evaluation on the training environment.
@@ -46,7 +51,7 @@ class ResetWatch:
     def __init__(self, env: VecEnv) -> None:
         #: True while the collector is inside ``env.step``, where resets are the VecEnv's own.
         self.stepping = False
-        self.disturbed = False
+        self.disturbed, self.requests = False, _requests(env)
         #: Makes those resets, given the environment's ``reset`` method. Only a ``DummyVecEnv`` allows this.
         self.auto_reset: Callable[[Callable[..., Any]], Any] | None = None
         for target, is_outermost in _targets(env):
@@ -55,6 +60,10 @@ class ResetWatch:
             elif previous is not self:
                 previous.disturbed = True
             target.reset.watch, target.reset.is_outermost = self, is_outermost
+
+    def awaits_reset(self, env: VecEnv) -> bool:
+        """Whether ``seed`` or ``set_options`` has been called since, which take effect only at the next reset."""
+        return any(now is not before for now, before in zip(_requests(env), self.requests, strict=True))
 
     def covers(self, env: VecEnv) -> bool:
         """False also for a copy of an environment that, as MuJoCo's do, is copied without its state."""
@@ -71,9 +80,3 @@ def needs_reset(env: VecEnv) -> bool:
     # As Monitor and Gymnasium's OrderEnforcing know it.
     never_reset = {"needs_reset": True, "has_reset": False}
     return any(base.has_attr(name) and value in base.get_attr(name) for name, value in never_reset.items())
-
-
-def awaits_reset(env: VecEnv) -> bool:
-    """Whether ``seed`` or ``set_options`` has been called, which take effect only at the next reset."""
-    base = env.unwrapped
-    return any(seed is not None for seed in getattr(base, "_seeds", ())) or any(getattr(base, "_options", ()))

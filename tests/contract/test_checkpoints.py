@@ -208,9 +208,9 @@ def test_released_formats_open_whole(algorithm, version, monkeypatch):
             np.testing.assert_allclose(values(own), np.load(f"{path}-values.npy"), rtol=1e-4)
     assert model._export_experience()
     if algorithm is not REINFORCE:
-        in_checkpoint = model._export_buffer()
+        in_checkpoint = model.experience.export()
         model.load_replay_buffer(path)
-        np.testing.assert_equal(model._export_buffer(), in_checkpoint)
+        np.testing.assert_equal(model.experience.export(), in_checkpoint)
     assert skill(model.learn(BUDGET[algorithm])) > 0.85
 
 
@@ -232,7 +232,7 @@ def test_files_that_format_1_wrote_under_numpy_2_0_open(algorithm, monkeypatch):
     model.save_replay_buffer(file := io.BytesIO())
     loaded = reloaded(model)
     loaded.load_replay_buffer(io.BytesIO(file.getvalue()))
-    np.testing.assert_equal(loaded._export_buffer(), model._export_buffer())
+    np.testing.assert_equal(loaded.experience.export(), model.experience.export())
 
 
 def test_a_killed_save_s_leftover_goes_at_the_next_save(tmp_path):

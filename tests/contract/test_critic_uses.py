@@ -53,6 +53,18 @@ def test_zero_shot_learns_from_the_critic_alone(teacher):
     assert skill(type(student).load(file, Cue()).learn(200)) > 0.7
 
 
+@pytest.mark.parametrize("algorithm", [PSSVF, *TD])
+def test_the_student_of_a_subclass_has_all_its_settings(algorithm):
+    class Mine(algorithm):
+        def __init__(self, policy, env, note=None, **kwargs):
+            self.note = note
+            super().__init__(policy, env, **kwargs)
+
+    student = Mine("LinearPolicy", Cue(), note="kept", gamma=0.5, n_probes=5).learn(550).zero_shot(n_steps=1)
+    assert (type(student), student.note, student.gamma, student.n_probes) == (Mine, "kept", 0.5, 5)
+    assert student._n_updates == student.num_timesteps == 0 and not student.stored_policies()
+
+
 def test_the_student_owes_nothing_to_the_teachers_weights(teacher):
     first, weights = teacher.zero_shot(n_steps=20), theta(teacher)
     teacher.policy.load_from_vector(np.zeros_like(weights))

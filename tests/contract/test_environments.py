@@ -90,6 +90,17 @@ def test_calls_shorter_than_an_episode_learn(algorithm):
     assert skill(model) > 0.85 and set(env.get_episode_lengths()) == {10}
 
 
+def test_so_do_they_in_a_vec_env_that_never_clears_its_seeds(algorithm):
+    class ThirdParty(DummyVecEnv):
+        def _reset_seeds(self):
+            pass
+
+    model = small(algorithm, ThirdParty([Cue]))
+    for _ in range(40):
+        model.learn(7)
+    assert model.get_env().envs[0].time == 0 and model._n_updates
+
+
 def test_one_long_episode_does_not_hold_up_the_rest():
     env = DummyVecEnv([lambda: Cue(length=None), *[Cue] * 31])
     assert small(PSSVF, env).learn(32 * 60)._n_updates >= 3
@@ -188,7 +199,7 @@ class Forgetful(VecEnvWrapper):
 def test_no_final_observation(algorithm, dropped):
     model = small(algorithm, Forgetful(DummyVecEnv([Clock]), dropped)).learn(200)
     if algorithm in TD:
-        data = model._export_buffer()
+        data = model.experience.export()
         bootstraps = ~data["terminated"]
         assert ((data["next_obs"] - data["obs"])[bootstraps] == [0, 1]).all() and bootstraps.sum() == 180
     assert skill(small(algorithm, Forgetful(cues(1), dropped)).learn(BUDGET[algorithm])) > 0.85

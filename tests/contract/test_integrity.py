@@ -73,9 +73,9 @@ def test_an_interrupted_store_leaves_the_buffer_whole():
     for line in range(1, interrupt_at(-1, lambda: whole.learn(1)), 4):
         model = copy.deepcopy(start)
         interrupt_at(line, lambda model=model: model.learn(1))
-        for part in lambda own: own.policy.normalizer.state_dict(), lambda own: own._export_buffer()["next_obs"]:
+        for part in lambda own: own.policy.normalizer.state_dict(), lambda own: own.experience.export()["next_obs"]:
             assert is_equal(part(model), part(start)) or is_equal(part(model), part(whole)), line
-        model._check_buffer(model._export_buffer())
+        model.experience.check(model.experience.export())
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])

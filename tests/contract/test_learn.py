@@ -11,12 +11,22 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_pbvf import PSSVF, REINFORCE
-from tests.tasks import BUDGET, TD, Cue, OnStep, cues, skill, small, theta
+from tests.tasks import BUDGET, TD, Cue, Investment, OnStep, cues, mean_return, skill, small, theta
 
 
 def test_learns_and_only_through_its_update(algorithm):
     assert skill(small(algorithm).learn(BUDGET[algorithm])) > 0.85
     assert skill(small(algorithm, learning_rate=0.0).learn(500)) == pytest.approx(0.5)
+
+
+def test_the_defaults_assign_credit_over_time(algorithm):
+    """The best return is 4, the untrained one 0, and that of greed -4."""
+
+    def final_return(**kwargs):
+        model = algorithm("MlpPolicy", Investment(), seed=0, **kwargs)
+        return mean_return(model.learn(2000 if algorithm in TD else 6000), Investment())
+
+    assert final_return() > 3 and final_return(gamma=0) < -2
 
 
 def test_learns_in_parallel_environments(algorithm):

@@ -3,7 +3,7 @@ import pytest
 import torch as th
 
 from sb3_pbvf.critics.gaussian_process import AveragedProcess, GaussianProcess, most_likely_process
-from sb3_pbvf.critics.value_network import ValueNetwork
+from sb3_pbvf.critics.scaling import TargetScale
 
 
 def kernel(a, b, length_scale):
@@ -55,12 +55,9 @@ def test_marginal_likelihood_recovers_the_kernel(length_scale, noise):
 
 def test_rescaling_keeps_the_predictions():
     th.manual_seed(0)
-    network = ValueNetwork(
-        3, 0, net_arch=[8], activation_fn=th.nn.ReLU, layer_norm=True, normalize_targets=True, theta_decay=0
-    )
-    x = th.randn(5, 3)
-    network.rescale(th.randn(50, 1).double(), 0.1)
-    before = network.to_values(network(x))
-    network.rescale(30 + 10 * th.randn(50, 1).double(), 0.5)
-    assert network.spread > 5
-    th.testing.assert_close(network.to_values(network(x)), before, atol=1e-4, rtol=0)
+    layer, scale, x = th.nn.Linear(3, 1), TargetScale(1), th.randn(5, 3)
+    scale.update(th.randn(50, 1).double(), 0.1, layer)
+    before = scale.to_values(layer(x))
+    scale.update(30 + 10 * th.randn(50, 1).double(), 0.5, layer)
+    assert scale.spread > 5
+    th.testing.assert_close(scale.to_values(layer(x)), before, atol=1e-4, rtol=0)

@@ -73,7 +73,7 @@ def test_predictions_are_scored_before_the_critic_sees_the_episode():
 
 
 def test_discount_and_offset():
-    episode, rng = Episode.of(None, np.zeros((1, 1))), np.random.default_rng(0)
+    episode, rng = Episode(None, np.zeros((8, 1))), np.random.default_rng(0)
     for rewards in [1.0, 2.0], [4.0]:
         episode.extend(np.zeros((3, 1)), np.array(rewards), 0.5, rng)
     assert (episode.total, episode.duration, episode.length) == (3.0, 1.75, 3)
@@ -153,7 +153,7 @@ def test_the_process_s_switches_change_the_search_and_it_still_learns(switch):
 
 
 def test_an_episode_keeps_its_start():
-    episode, rng = Episode.of(None, np.zeros((1, 1))), np.random.default_rng(0)
+    episode, rng = Episode(None, np.zeros((8, 1))), np.random.default_rng(0)
     for first in range(7, 100, 3):
         episode.extend(first + np.arange(4.0)[:, None], np.zeros(3), 1.0, rng)
     assert episode.states[0] == 7 and episode.states[1:].mean() > 20
@@ -169,9 +169,9 @@ def test_the_biases_noise_warms_up(bias_warmup, early_share):
 
 
 def test_memory_keeps_the_window_and_an_even_history():
-    memory = EpisodeMemory(capacity=50, window=10)
+    memory = EpisodeMemory(None, capacity=50, window=10, gamma=1)
     for number in range(2000):
-        memory.add(number)
+        memory.extend([number])
     assert len(memory) == 50 and memory.recent() == list(range(1990, 2000))
     assert memory.episodes[0] == 0 and np.diff(memory.episodes).max() < 2.1 * 2000 / 40
 

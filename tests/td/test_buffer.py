@@ -39,9 +39,10 @@ def test_theta_is_stored_once_per_draw_and_keeps_its_meaning():
         np.testing.assert_allclose(outputs[0, 0], batch.next_outputs[k], atol=1e-5)
 
 
-def test_bounded_export_spans_the_history_with_whole_turns():
+def test_bounded_export_spans_the_history_with_whole_turns(monkeypatch):
     buffer = filled(steps=3000).replay_buffer
-    part = buffer.export(max_bytes=30_000)
+    monkeypatch.setattr("sb3_pbvf.td.buffer._CHECKPOINT_BYTES", 30_000)
+    part = buffer.export(for_checkpoint=True)
     assert 20_000 < sum(array.nbytes for array in part.values()) <= 31_000
     assert np.array_equal(part["theta"][[0, -1]], buffer.export()["theta"][[0, -1]])
     buffer.reset()
@@ -56,15 +57,15 @@ def test_saved_buffer_comes_back_whole(algorithm, tmp_path):
     model.save_replay_buffer(tmp_path / "buffer")
     other = small(algorithm)
     other.load_replay_buffer(str(tmp_path / "buffer"), truncate_last_traj=True)
-    np.testing.assert_equal(other._export_buffer(), model._export_buffer())
+    np.testing.assert_equal(other.experience.export(), model.experience.export())
     assert other.learn(200)._n_updates > 0
     with pytest.raises(ValueError, match="shape"):
         small(algorithm, policy="LinearPolicy").load_replay_buffer(tmp_path / "buffer.pkl")
-    kept = other._export_buffer()
+    kept = other.experience.export()
     (tmp_path / "cut.pkl").write_bytes((tmp_path / "buffer.pkl").read_bytes()[:-100])
     with pytest.raises(ValueError, match="damaged"):
         other.load_replay_buffer(tmp_path / "cut.pkl")
-    np.testing.assert_equal(other._export_buffer(), kept)
+    np.testing.assert_equal(other.experience.export(), kept)
 
 
 @pytest.mark.parametrize("algorithm", TD)

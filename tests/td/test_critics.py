@@ -57,10 +57,33 @@ def test_lqr(algorithm, relabel_std):
         check(estimated, [lqr_q(own, states, actions) for own in th.tensor(thetas)])
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="The default critic barely reads theta")
+@pytest.mark.parametrize("algorithm", TD)
+def test_the_default_critic_matches_the_exact_values(algorithm):
+    """Only the problem is set: the policy, held still, and its discount. Each later step depends on the policy."""
+    if algorithm is PAVF:
+        env, centre = gym.wrappers.TimeLimit(LQR(), 4), np.array([-0.7, 0.0])
+        kwargs, states = RAW_LINEAR, [[1.0], [0.3]]
+    else:
+        env, centre, kwargs, states = Chain(), np.zeros(8), {"stochastic": True}, np.arange(3)
+    model = algorithm("LinearPolicy", env, learning_rate=0.0, gamma=GAMMA, policy_kwargs=kwargs, seed=0)
+    model.policy.load_from_vector(centre)
+    thetas = centre + 0.2 * np.random.default_rng(1).normal(size=(40, len(centre)))
+    model.learn(5000)
+    if algorithm is PSVF:
+        check(model.estimate_value(thetas, states), [chain_values(own)[0] for own in th.tensor(thetas)])
+    elif algorithm is PAVF:
+        exact = [lqr_q(own, th.tensor([1.0, 0.3]), th.tensor([-0.7, -0.2])) for own in th.tensor(thetas)]
+        check(model.estimate_value(thetas, states, [-0.7, -0.2]), exact)
+    else:
+        check(model.estimate_value(thetas, states, [1] * 3), [chain_values(own)[1][:, 1] for own in th.tensor(thetas)])
+
+
 def test_the_critic_forecasts_how_the_state_changes():
     model = PAVF("MlpPolicy", "Pendulum-v1", learning_starts=500, seed=0).learn(1500)
-    batch, critic = model._sample(500), model.critic
-    inputs, encoding = critic.inputs(batch.obs, batch.actions)[None], critic.encoding(model.policy.current())
+    batch, critic = model._sample((500,), model.rng), model.critic
+    inputs = th.cat([critic.standardise_obs(batch.obs), batch.actions], 1)[None]
+    encoding = critic.encoding.of(model.policy.current())
     forecasts = critic.network(encoding, inputs, forecast=True)[0, :, 1:].detach()
     assert all(np.corrcoef(own, true)[0, 1] > 0.95 for own, true in zip(forecasts.T, batch.changes.T, strict=True))
 

@@ -5,17 +5,26 @@ import pytest
 import torch as th
 
 from sb3_pbvf import PAVF, PSVF, StochasticPAVF
-from sb3_pbvf.td.buffer import Transitions
 from sb3_pbvf.envs import LQR
+from sb3_pbvf.td.buffer import Transitions
 from tests.td.exact import RAW_LINEAR, Chain, chain_values, lqr_q, lqr_v
 
 
 def actor_gradient(algorithm, env, policy_kwargs, theta, critic, obs, actions=None, behaviour=None, **kwargs):
-    model = algorithm("LinearPolicy", env, encoding="flat", saturation_coef=0, policy_kwargs=policy_kwargs, **kwargs)
+    """Through the default probing encoding, from which the exact critic reads the theta of a linear policy."""
+    probes = np.eye(3, dtype=np.uint8) if isinstance(env, Chain) else np.float32([[0], [1]])
+    model = algorithm("LinearPolicy", env, saturation_coef=0, policy_kwargs=policy_kwargs, **kwargs)
     model.policy.load_from_vector(theta.numpy())
-    model.critic.forward = lambda obs, actions, thetas: critic(thetas[0], obs[0], actions[0])[None]
-    batch = Transitions(obs, behaviour, actions, *[None] * 6)
-    return model._actor_gradient(batch, model.policy).double()
+    model.critic.encoding.probes[: len(probes)] = th.tensor(probes)
+
+    def decode(encoding):
+        probed = encoding.view(model.n_probes, -1)[: len(probes)]
+        if isinstance(env, Chain):
+            return th.cat([probed.log().flatten(), th.zeros(2)])
+        return th.cat([probed[1, :1] - probed[0, :1], probed[0, :1], probed[0, 1:].log()])
+
+    model.critic.forward = lambda obs, actions, encodings: critic(decode(encodings[0]), obs[0], actions[0])[None]
+    return model.actor_gradient(model.policy, Transitions(obs, behaviour, actions, *[None] * 6), model.rng).double()
 
 
 def finite_differences(objective, theta):
