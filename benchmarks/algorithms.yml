@@ -55,7 +55,7 @@ spavf-weighted: {like: spavf, kwargs: {reparameterize: false}}
 # of settings sized to short budgets. `ddpg` and `ppo` are the Zoo's.
 
 ars-default:
-  {class: sb3_contrib.ARS, policy: LinearPolicy, actions: [Box, Discrete], flatten: true, peer: ARS, offset: true, cost: 0.17}
+  {class: sb3_contrib.ARS, policy: LinearPolicy, actions: [Box, Discrete], flatten: true, peer: ARS, offset: true, cost: 0.3}
 
 ars-zoo:
   like: ars-default
