@@ -39,7 +39,10 @@ class Critic(nn.Module):
     def descend(self, loss: th.Tensor) -> None:
         """One step of the optimizer."""
         assert self.optimizer is not None, "A critic without parameters must do its own fitting"
-        self.optimizer.zero_grad()
+        # As `zero_grad` does, without its bookkeeping, which is over 1% of an update.
+        for group in self.optimizer.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
         loss.backward()
         self.optimizer.step()
 

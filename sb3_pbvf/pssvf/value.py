@@ -147,12 +147,13 @@ class GaussianProcessCritic(EpisodeCritic):
         self.probes_expire = 0
         self.histories: dict[Any, HistoryCritic] = {}
         self.histories_version = 0
+        # The process is not saved, since the episodes are; and ranks need no scale.
+        self.register_buffer("fitted", th.tensor(False), persistent=False)
         del self.scale
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        # The process is not saved, since the episodes are.
-        state_dict["fitted"] = th.tensor(False)
-        super()._load_from_state_dict(state_dict, *args, **kwargs)
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.fitted.fill_(False)
+        Critic._load_from_state_dict(self, *args, **kwargs)
 
     @th.no_grad()
     def fit(self, memory: EpisodeMemory, settings: FitSettings) -> None:

@@ -71,8 +71,13 @@ class TransitionCritic(Critic):
     @th.no_grad()
     def target_values(self, obs: th.Tensor, actions: th.Tensor, labels: list[Label]) -> th.Tensor:
         """The target network's values, in reward units, for flat observations (batches, groups, states, size)."""
-        batches = zip(self.standardise_obs(obs), actions, labels, strict=True)
-        return self.target.scale.to_values(th.stack([self.target.predict(*batch) for batch in batches]))[..., 0]
+        obs, target = self.standardise_obs(obs), self.target
+        if all(label is labels[0] for label in labels):
+            # The groups' policies are the same throughout, so one pass serves all batches.
+            joined_obs, joined_actions = (own.transpose(0, 1).flatten(1, 2) for own in (obs, actions))
+            values = target.predict(joined_obs, joined_actions, labels[0])
+            return target.scale.to_values(values[..., 0].unflatten(1, (len(obs), -1)).transpose(0, 1))
+        return target.scale.to_values(th.stack(list(map(target.predict, obs, actions, labels))))[..., 0]
 
     def update_target(self, tau: float) -> None:
         own = dict(self.named_parameters())

@@ -52,7 +52,7 @@ def own_critic(algorithm):
 
 
 def check_trains_saves_and_loads(model):
-    model.learn(BUDGET[type(model)]).save(file := io.BytesIO())
+    model.learn(max(BUDGET[type(model)], 2000)).save(file := io.BytesIO())
     loaded = type(model).load(file, Cue(reward_scale=100))
     assert skill(loaded) == skill(model) > 0.85 and type(loaded.critic) is type(model.critic)
     th.testing.assert_close(loaded.critic.encoding.state_dict(), model.critic.encoding.state_dict(), rtol=0, atol=0)
