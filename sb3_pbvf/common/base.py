@@ -89,6 +89,10 @@ class ThetaAlgorithm(Checkpointed):
         )  # fmt: skip
         if policy == "auto" and self.env is not None:
             self.policy_class = policy_class_for(self.observation_space)
+        net_arch = self.policy_kwargs.get("net_arch")
+        if isinstance(net_arch, list) and len(net_arch) == 1 and isinstance(net_arch[0], dict):
+            # SB3's older form, which its `load` rewrites in the same way.
+            self.policy_kwargs["net_arch"] = net_arch[0]
         self.critic_learning_rate, self.gamma = critic_learning_rate, gamma
         self._device_is_auto = device == "auto"
         self._format_version = FORMAT_VERSION
@@ -98,6 +102,8 @@ class ThetaAlgorithm(Checkpointed):
         self._collector: VecEnvCollector | None = None
         # Of theta as the last update left it; None if that is not known.
         self._theta_checksum: int | None = 0
+        # Of the theta whose update a callback's stop has put off.
+        self._postponed_checksum: int | None = None
         self._log_interval: int | None = None
         self._experience = th.empty(0, dtype=th.uint8)
         if _init_setup_model:
@@ -181,8 +187,9 @@ class ThetaAlgorithm(Checkpointed):
         """As SB3's. With ``force_reset=False``, episodes that are running in this very environment go on."""
         previous = self.env
         super().set_env(env, force_reset)
-        if self.env is not previous:
-            self._collector = None
+        if self._collector is not None and (force_reset or self.env is not previous):
+            # If a callback has called this, the collector stops after the present step.
+            self._collector.watch.disturbed, self._collector = True, None
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed what SB3 seeds, and the model's own generator, from which all its training noise comes."""
@@ -243,13 +250,18 @@ class ThetaAlgorithm(Checkpointed):
             if self._collector is None:
                 self._start_collector()
             callback.on_training_start(CallbackLocals(locals()), globals())
-            going_on = True
+            going_on, postponed, self._postponed_checksum = True, self._postponed_checksum, None
+            if postponed == self._checksum() and self.update_is_due():
+                self._update(self.train)
             while going_on and self.num_timesteps < total_timesteps:
                 callback.on_rollout_start()
                 going_on = self._rollout(callback)
                 callback.on_rollout_end()
                 if going_on and self.update_is_due():
                     self._update(self.train)
+                elif self.update_is_due():
+                    # A stop must leave the policy as the callback saw it.
+                    self._postponed_checksum = self._checksum()
         except BaseException:
             if self._collector is not None:
                 self._active_collector().abandon()

@@ -68,9 +68,6 @@ class Learner(Protocol):
 class Collector(Protocol):
     """What an algorithm asks of a source of experience: its own VecEnv, or episode workers."""
 
-    #: How many episodes run at once.
-    n_parallel: int
-
     def collect(self, callback: BaseCallback, total_timesteps: int) -> bool:
         """Run until an update is due or the budget is spent. False means that a callback asked to stop."""
 

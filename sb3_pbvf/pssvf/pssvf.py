@@ -289,7 +289,8 @@ class PSSVF(ParameterBasedAlgorithm):
         if self.n_episodes is not None or len(self.memory) < 2:
             return len(self.memory) >= 2 and n_new >= (self.n_episodes or 0)
         is_unpaired = self.mirrored and n_new % 2 and self.n_envs == 1
-        if n_new < max(self._active_collector().n_parallel // 2, 2) or is_unpaired:
+        n_parallel = self._workers.n_parallel if self._workers else self.n_envs
+        if n_new < max(n_parallel // 2, 2) or is_unpaired:
             return False
         return n_new >= limits["most"] or sum(own.length for own in self.memory.episodes[-n_new:]) >= limits["steps"]
 

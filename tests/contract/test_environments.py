@@ -75,6 +75,19 @@ def test_set_env_takes_effect(algorithm, force_reset):
     assert (old.n_steps, new.n_steps) == (205, 100) and old.np_random.bit_generator.state == state
 
 
+def test_so_it_does_in_a_callback(algorithm):
+    model, new = small(algorithm, old := Cue()), Cue()
+    model.learn(300, OnStep(lambda callback: model.set_env(new) if callback.n_calls == 55 else None))
+    assert (old.n_steps, new.n_steps) == (55, 245)
+
+
+def test_an_update_that_a_stop_puts_off_is_made_by_the_next_call(algorithm):
+    model = small(algorithm)
+    for _ in range(40):
+        model.learn(1000, OnStep(lambda callback: not callback.locals["dones"][0]))
+    assert model.learn(0)._n_updates == small(algorithm).learn(400)._n_updates > 0
+
+
 def test_seeding_between_calls_takes_effect(algorithm):
     model, seen = small(algorithm, Draws()), []
     for _ in range(2):
@@ -268,6 +281,7 @@ def test_net_arch_as_sb3_gives_it(algorithm):
         assert model.policy.net_arch == [5] and len(theta(model)) in (16, 17)
         assert not widths or (critic.theta_path.out_features, critic.last.in_features) == (7, 9)
         assert model.learn(500)._n_updates
+    assert small(algorithm, policy_kwargs={"net_arch": [{"pi": [3]}]}).policy.net_arch == [3]
 
 
 def test_an_assigned_schedule_is_followed_and_saved(algorithm):
