@@ -86,7 +86,7 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
     _critic_gamma: float | None = None
 
     def __init__(
-        self, *args: Any, delta_std: float | Schedule, scale_noise: bool, encoding: str | type[Encoding] | None,
+        self, *args: Any, delta_std: float | Schedule | str, scale_noise: bool, encoding: str | type[Encoding] | None,
         n_probes: int, buffer_size: int | None, gradient_steps: int | None, batch_size: int,
         critic_class: type[Critic] | None, critic_kwargs: dict[str, Any] | None, **kwargs: Any,
     ) -> None:  # fmt: skip

@@ -24,7 +24,8 @@ def _run(algorithm: str, task: str, steps: int, seed: int) -> float:
     network, held_out = model.policy.network, []
     for _ in range(20):
         model.learn(steps // 20, reset_num_timesteps=False)
-        held_out += [model._perturber.draw(model.delta_std, mirrored=False)[0] for _ in range(5)]
+        noise = model.search.noise if algorithm == "PSSVF" else model.delta_std
+        held_out += [model._perturber.draw(noise, mirrored=False)[0] for _ in range(5)]
     thetas = network.rebase(ThetaBatch.join(held_out).to(model.device), *model.policy.current()[1:]).numpy()
     return spearmanr(model.estimate_value(thetas), true_returns(model, thetas, envs[1])).statistic
 

@@ -31,30 +31,44 @@ class Perturber:
     def __init__(self, policy: ThetaPolicy, scale_noise: bool, rng: np.random.Generator) -> None:
         self.policy, self.network, self.rng = policy, policy.network, rng
         self.shape = self.network.fan_in_scale() if scale_noise else np.ones(self.network.size, np.float32)
-        self.full_shape, self.is_bias = self.shape, np.zeros(self.network.size, bool)
+        self.full_shape, self.unit = self.shape, 1.0
+        self.is_bias, self.is_last, self.is_hidden_dense, self.is_hidden = np.zeros((4, self.network.size), bool)
         for _, bias in self.network.views(self.is_bias[None]).layers:
             bias[...] = True
+        first, last, free = (self.network.slices[index].start for index in (1, -3, -1))
+        self.is_last[last:free], self.is_hidden_dense[first:last], self.is_hidden[:last] = True, True, True
         # On standardised observations, fan-in scaling alone calibrates a linear policy.
         self.calibrates = scale_noise and not (self.network.is_linear and policy.normalizer.adaptive.all())
         self.sensitivity: float | None = None if self.calibrates else 1.0
 
-    def scale_biases(self, share: float) -> None:
-        """Give the dense layers' biases this share of their usual noise."""
-        self.shape = np.where(self.is_bias, self.full_shape * share, self.full_shape)
+    def reshape(self, bias_share: float, unit: float) -> None:
+        """
+        Give the dense layers' biases this share of their usual noise.
+
+        :param unit: The size of the outputs. The smaller it is, the less the hidden layers move them.
+        """
+        self.unit = unit if self.calibrates else 1.0
+        self.shape = np.where(self.is_bias, self.full_shape * bias_share, self.full_shape)
+        self.shape[self.is_hidden] /= self.unit
 
     def _directions(self, n: int) -> np.ndarray:
         return self.rng.standard_normal((n, self.network.size), np.float32) * self.shape
 
+    def typical(self, obs: np.ndarray | None) -> np.ndarray:
+        """Visited observations, or made-up ones if there are none yet."""
+        return self.policy.plausible_obs(_FIRST_STATES, self.rng) if obs is None else obs
+
     def begin(self, first_obs: np.ndarray, typical_obs: np.ndarray | None) -> None:
         """Get ready to draw, from the observations after a reset and, if there are any, typical ones."""
         self.policy.prime(first_obs)
-        self.calibrate(self.policy.plausible_obs(_FIRST_STATES, self.rng) if typical_obs is None else typical_obs)
+        self.calibrate(self.typical(typical_obs))
 
-    def calibrate(self, obs: np.ndarray) -> None:
-        """Track how far a unit of noise moves the outputs on some typical observations."""
+    def calibrate(self, obs: np.ndarray | None, centre: ThetaBatch | None = None) -> None:
+        """Track how far a unit of noise moves the outputs of ``centre``, or of the policy, on typical observations."""
         if self.calibrates:
-            directions = self._directions(1 if self.sensitivity else _FIRST_DIRECTIONS)
-            measured = output_change(self.network, self.policy.snapshot(), directions, obs)
+            obs, directions = self.typical(obs), self._directions(1 if self.sensitivity else _FIRST_DIRECTIONS)
+            centre = centre or self.policy.snapshot()
+            measured = output_change(self.network, centre, directions * self.unit, obs) / self.unit
             if 0 < measured < np.inf:
                 kept = (1 - _CALIBRATION_RATE) * (self.sensitivity or measured) ** 2
                 self.sensitivity = float(np.sqrt(kept + _CALIBRATION_RATE * measured**2))
@@ -65,7 +79,7 @@ class Perturber:
         noise *= std / (self.sensitivity or 1.0)
         return np.stack([noise, -noise], 1).reshape(-1, noise.shape[1]) if mirrored else noise
 
-    def draw(self, std: float, mirrored: bool) -> list[ThetaBatch]:
-        """One policy, or a mirrored pair."""
-        centre = self.policy.snapshot()
+    def draw(self, std: float, mirrored: bool, centre: ThetaBatch | None = None) -> list[ThetaBatch]:
+        """One policy, or a mirrored pair, around ``centre`` or the policy."""
+        centre = centre or self.policy.snapshot()
         return [centre._replace(theta=centre.theta + noise) for noise in self.noise(1, std, mirrored)]

@@ -36,7 +36,7 @@ _POLICY_CLASSES = {
     "MultiInputPolicy": ([64, 64], CombinedExtractor, {"cnn_output_dim": 64}),
 }
 _MLP = {"net_arch": [64, 64], "layer_norm": False, "normalize_targets": True, "theta_decay": 0.0}
-_PROCESS = {"favour_best": True, "read_starts": True}
+_PROCESS = {"favour_best": True, "read_starts": True, "read_visits": False}
 _TEMPORAL_DIFFERENCE = {
     "policy_kwargs": {"activation_fn": nn.ReLU},
     "critic_kwargs": {
@@ -63,6 +63,7 @@ _ALGORITHMS: dict[str, dict[str, Any]] = {
             "neural": _MLP | {"activation_fn": nn.SiLU},
         },
         "encoding": {"linear": "flat", "deep": "probing", "history": "probing"},
+        "history": {"probes": 4, "two_scales": False},
         "buffer_size": {"count": 1024, "bytes": 32e6},
         "n_episodes": {"steps": 200, "most": 16},
     },

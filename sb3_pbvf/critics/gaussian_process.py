@@ -14,13 +14,13 @@ _LENGTH_EXPONENTS, _NOISE_EXPONENTS, _FIRST_CELL = range(-6, 4), range(-6, 2), (
 _LEAST_DISTANCE = 1e-3
 
 
-def _radii(squared: th.Tensor, length_scale: float) -> th.Tensor:
+def radii(squared: th.Tensor, length_scale: float) -> th.Tensor:
     return (squared.sqrt() * (math.sqrt(3) / length_scale)).clamp_max_(_LARGEST_RADIUS)
 
 
 def matern(squared: th.Tensor, length_scale: float) -> th.Tensor:
-    radii = _radii(squared, length_scale)
-    return (radii + 1) * th.exp(-radii)
+    own = radii(squared, length_scale)
+    return (own + 1) * th.exp(-own)
 
 
 class GaussianProcess:
@@ -81,27 +81,10 @@ class GaussianProcess:
     def gradient(self, queries: th.Tensor) -> th.Tensor:
         """Of the first output's mean, (queries, features): in closed form, which is cheaper than autograd."""
         offsets = queries - self.origin
-        pulls = th.exp(-_radii(self._squared(offsets), self.length_scale)) * self.weights[:, 0]
+        return self._pull(th.exp(-radii(self._squared(offsets), self.length_scale)) * self.weights[:, 0], offsets)
+
+    def _pull(self, pulls: th.Tensor, offsets: th.Tensor) -> th.Tensor:
         return (pulls @ self.points - pulls.sum(1, keepdim=True) * offsets) * (3 / self.length_scale**2)
-
-
-class AveragedProcess(GaussianProcess):
-    """
-    For targets that also depend on ``contexts`` (points, features), in units of their length scale.
-
-    The kernel has a part for the point, one for the context and one for both. ``mean`` and ``gradient`` are averaged
-    over the contexts given, so a target that owes its size to its context is not credited to its point.
-    """
-
-    def __init__(self, points: th.Tensor, targets: th.Tensor, length_scale: float, noise: float, contexts: th.Tensor):
-        self.context_kernel = matern(th.cdist(contexts, contexts).square_().fill_diagonal_(0), 1.0).div_(2)
-        super().__init__(points, targets, length_scale, noise)
-        typical = self.context_kernel.mean(0)
-        self.prior_mean = self.prior_mean + typical @ self.weights
-        self.weights = self.weights * (typical[:, None] + 0.5)
-
-    def _covariance(self, squared: th.Tensor) -> th.Tensor:
-        return super()._covariance(squared).mul_(self.context_kernel + 0.5).add_(self.context_kernel)
 
 
 def most_likely_process(points: th.Tensor, targets: th.Tensor) -> GaussianProcess:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch as th
 
 from sb3_pbvf.checks import check_arrays, check_keys
-from sb3_pbvf.common.collector import PARTIAL, Segment
+from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.critics.candidates import as_thetas
 from sb3_pbvf.interrupts import complete
@@ -16,6 +17,8 @@ from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.pssvf.equations import discounted_length, discounted_return
 
+#: In place of a group's number: for an episode that shared no seed, and one whose noise proved too wide to train on.
+UNGROUPED, ASIDE = -1, -2
 #: Kept of each episode, for probing and calibration: 64 episodes then offer several for each probing state.
 STATES_PER_EPISODE = 8
 # States that are made up for a user's data that has none: as many as there are probing states by default.
@@ -39,6 +42,7 @@ class Episode:
     length: int = 0
     #: Undiscounted, per span of time. NaN if they are not known.
     rewards: np.ndarray = field(default_factory=lambda: np.zeros(len(_SPAN_STARTS), np.float32))
+    group: int = UNGROUPED
 
     def extend(self, obs: np.ndarray, rewards: np.ndarray, gamma: float, rng: np.random.Generator) -> None:
         times = np.arange(self.length, self.length + len(rewards))
@@ -74,6 +78,8 @@ class EpisodeMemory:
         self.numbers: list[int] = []
         #: Changes whenever the episodes do.
         self.version = 0
+        #: Whether any episode was ever set aside. Without one, a large memory need not be searched.
+        self.has_aside = False
         self.running: dict[int, Episode] = {}
         self.order: StartOrder[Episode] = StartOrder()
 
@@ -89,17 +95,21 @@ class EpisodeMemory:
         waiting, self.running, self.order = self.order.drain(), {}, order
         return self.extend(waiting)
 
-    def record(self, segment: Segment, rng: np.random.Generator) -> int:
-        """Take in some steps, and give the number of episodes that are kept as a result."""
-        if segment.episode == PARTIAL:
-            return 0
+    def record(self, segment: Segment, rng: np.random.Generator) -> Episode:
+        """Add some steps to their running episode."""
         states = np.empty((STATES_PER_EPISODE, segment.obs.shape[1]), segment.obs.dtype)
         episode = self.running.setdefault(segment.episode, Episode(segment.policy, states))
         episode.extend(segment.obs, segment.rewards, self.gamma, rng)
-        return self.extend(self.order.finish(segment.episode, self.running.pop(segment.episode))) if segment.done else 0
+        return episode
+
+    def finish(self, number: int) -> int:
+        """Give the number of episodes that are kept now that this one has ended."""
+        return self.extend(self.order.finish(number, self.running.pop(number)))
 
     def extend(self, episodes: list[Episode]) -> int:
         n_before, numbers = len(self), range(self.n_seen, self.n_seen + len(episodes))
+
+        self.has_aside |= any(episode.group == ASIDE for episode in episodes)
 
         def append() -> None:
             self.episodes[n_before:], self.numbers[n_before:], self.version = episodes, numbers, self.version + 1
@@ -125,8 +135,14 @@ class EpisodeMemory:
             episodes.update({number: own.discounted(gamma) or own for number, own in episodes.items()})
         self.gamma = gamma
 
-    def recent(self) -> list[Episode]:
-        return self.episodes[-self.window :]
+    def recent(self, n: int | None = None) -> list[Episode]:
+        """The newest ``n`` episodes that are fit to train on; by default, the window."""
+        useful = (episode for episode in reversed(self.episodes) if episode.group != ASIDE)
+        return list(islice(useful, self.window if n is None else n))[::-1]
+
+    def useful(self) -> list[Episode]:
+        """All that are fit to train on."""
+        return [episode for episode in self.episodes if episode.group != ASIDE] if self.has_aside else self.episodes
 
     def stored_policies(self) -> list[ThetaBatch]:
         return [episode.policy for episode in self.episodes]
@@ -138,24 +154,24 @@ class EpisodeMemory:
         if not self.episodes:
             return {}
         arrays = ThetaBatch.join([episode.policy for episode in self.episodes])._asdict()
-        for name, attribute in {"states": "states", "rewards": "rewards", **_SCALARS}.items():
+        for name, attribute in {"states": "states", "rewards": "rewards", "groups": "group", **_SCALARS}.items():
             arrays[name] = np.array([getattr(episode, attribute) for episode in self.episodes])
         return {**arrays, "numbers": np.array(self.numbers)}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         arrays = arrays and complete_data(arrays, self.policy)
         self._replace(*(episodes_of(arrays, self.gamma), arrays["numbers"].tolist()) if arrays else ([], []))
+        self.has_aside = bool(arrays) and ASIDE in arrays["groups"]
 
 
 def episodes_of(arrays: dict[str, np.ndarray], gamma: float) -> list[Episode]:
     """From what ``complete_data`` gives, with returns under this discount."""
     policies = ThetaBatch(*(arrays[name] for name in ThetaBatch._fields)).chunks(1)
-    columns = zip(
-        policies, arrays["states"], *(arrays[name].tolist() for name in _SCALARS), arrays["rewards"], strict=True
-    )
+    scalars = (arrays[name].tolist() for name in (*_SCALARS, "groups"))
+    columns = zip(policies, arrays["states"], arrays["rewards"], *scalars, strict=True)
     episodes = [
-        Episode(policy.copy(), states.copy(), total, duration, length, rewards.astype(np.float32))
-        for policy, states, total, duration, length, rewards in columns
+        Episode(policy.copy(), states.copy(), total, duration, length, rewards.astype(np.float32), int(group))
+        for policy, states, rewards, total, duration, length, group in columns
     ]
     # A duration tells which discount the return was made with. A user's own data has none.
     differs = (arrays["durations"] > 0) & ~np.isclose(arrays["durations"], discounted_length(arrays["lengths"], gamma))
@@ -194,7 +210,7 @@ def complete_data(data: Any, policy: ThetaPolicy) -> dict[str, np.ndarray]:
         data = {"theta": data[0], "returns": data[1]}
     if not isinstance(data, Mapping) or "theta" not in data or "returns" not in data:
         raise ValueError("The data must be (theta, returns), a dict with these keys, or a file that PSSVF saved")
-    check_keys("the data", data, [*ThetaBatch._fields, *_SCALARS, "states", "numbers", "rewards"])
+    check_keys("the data", data, [*ThetaBatch._fields, *_SCALARS, "states", "numbers", "rewards", "groups"])
     theta, current, layout = as_thetas("theta", data["theta"], policy.network.size), policy.snapshot(), policy.layout
     n, rng = len(theta), np.random.default_rng(0)
     picks = rng.integers(_MADE_UP_STATES, size=(n, STATES_PER_EPISODE))
@@ -205,6 +221,7 @@ def complete_data(data: Any, policy: ThetaPolicy) -> dict[str, np.ndarray]:
         "durations": np.zeros(n),
         "lengths": np.zeros(n, int),
         "numbers": np.arange(n),
+        "groups": np.full(n, UNGROUPED),
     }
     arrays = {**defaults, **{name: np.asarray(values) for name, values in data.items()}, "theta": theta}
     if arrays["returns"].shape == (n, 1):

@@ -8,7 +8,10 @@ import torch as th
 from torch import Tensor
 
 # Just above the highest centred rank, 1/2. The nearer it is, the further the best episodes stand out.
-_RANK_CEILING = 0.52
+_RANK_CEILING = 0.54
+# The steps that episodes earn grow a little slower than their number, since all were drawn at one centre.
+# Beyond so many, the centre would leave the region that the critic has seen.
+_MERGING_EXPONENT, _MOST_UPDATES = 0.8, 3
 
 
 def discounted_return(rewards: np.ndarray, gamma: float, first_step: int = 0) -> float:
@@ -41,10 +44,31 @@ def centred_ranks(returns: np.ndarray) -> np.ndarray:
 
 
 def rank_utilities(ranks: np.ndarray) -> np.ndarray:
-    """u = −log(1 − q / 0.52), which spreads the best of the centred ranks q furthest apart."""
+    """u = −log(1 − q / 0.54), which spreads the best of the centred ranks q furthest apart."""
     return -np.log1p(-ranks / _RANK_CEILING)
 
 
-def step_length(learning_rate: float, delta_std: float, n_episodes: int) -> float:
+def within_groups(returns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each return minus the mean of its group. Both are (episodes,)."""
+    index = np.unique(groups, return_inverse=True)[1]
+    # Measured from a member, equal returns differ by exactly zero.
+    members = np.zeros(index.max() + 1)
+    members[index] = returns
+    returns = returns - members[index]
+    return returns - (np.bincount(index, returns) / np.bincount(index))[index]
+
+
+def novelties(states: np.ndarray, visited: np.ndarray) -> np.ndarray:
+    """maxₜ ‖(sₜ − μ) / σ‖² for each episode of ``states``, under ``visited``. Both are (episodes, steps, size)."""
+    variance = visited.var((0, 1), dtype=float)
+    return (np.square(states - visited.mean((0, 1), dtype=float)) / np.where(variance, variance, 1)).sum(2).max(1)
+
+
+def step_length(learning_rate: float, delta_std: float, n_episodes: float) -> float:
     """α σ √(n / 2): n new episodes earn a longer step than a pair does, as the error of a mean falls with its root."""
     return learning_rate * delta_std * max(n_episodes / 2, 1) ** 0.5
+
+
+def merged_updates(n_episodes: int, n_alone: int) -> float:
+    """How many updates ``n_episodes`` that ran around one centre stand for, if ``n_alone`` earn one."""
+    return min(max(n_episodes / n_alone, 1) ** _MERGING_EXPONENT, _MOST_UPDATES)

@@ -4,6 +4,7 @@ import copy
 import math
 import os
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,25 +18,27 @@ from sb3_pbvf.common.collector import Collector, Segment
 from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.critics.candidates import Candidates
 from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding, make_encoding
+from sb3_pbvf.interrupts import complete
 from sb3_pbvf.parameter_based import ParameterBasedAlgorithm, read_arrays, with_overrides
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import ThetaBatch
-from sb3_pbvf.pssvf.episodes import EpisodeMemory, episode_bytes, policies_of
-from sb3_pbvf.pssvf.equations import step_length
+from sb3_pbvf.pssvf.adaptation import WIDEST_NOISE
+from sb3_pbvf.pssvf.adaptive_search import AdaptiveSearch
+from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, episode_bytes, policies_of
+from sb3_pbvf.pssvf.equations import merged_updates, step_length
 from sb3_pbvf.pssvf.offline import N_STARTS, HistoryCritic, OutcomeEncoding, TrendCritic, add_data, ascend
-from sb3_pbvf.pssvf.search import Search
+from sb3_pbvf.pssvf.search import SearchSettings
 from sb3_pbvf.pssvf.starts import GroupSeeds, SharedStarts
-from sb3_pbvf.pssvf.value import EpisodeCritic, FitSettings, GaussianProcessCritic, MlpEpisodeCritic
+from sb3_pbvf.pssvf.value import EpisodeCritic, FitSettings, MlpEpisodeCritic
+from sb3_pbvf.pssvf.window import GaussianProcessCritic
 from sb3_pbvf.pssvf.workers import EpisodeWorkers, WorkerCollector
 
 # What the arguments that a user leaves open stand for. docs/pssvf.md gives the reasons.
 _DEFAULTS: dict[str, Any] = {
-    "policy_kwargs": {"init_gain": 2.4},
+    "policy_kwargs": {"init_gain": 1.4},
     "critic_kwargs": {
-        "flat": {"length_scale": 3.2, "noise": 0.05, "favour_best": True, "read_starts": True},
-        # A smoother process suits the deep policies that probing serves.
-        "probing": {"length_scale": 4.2, "noise": 0.025, "favour_best": True, "read_starts": True},
+        "flat": {"length_scale": 3.2, "noise": 0.05, "favour_best": True, "read_starts": True, "read_visits": False},
+        "probing": {"length_scale": 2.8, "noise": 0.12, "favour_best": True, "read_starts": True, "read_visits": True},
         "neural": {
             "net_arch": [64, 64],
             "activation_fn": nn.SiLU,
@@ -44,7 +47,9 @@ _DEFAULTS: dict[str, Any] = {
             "theta_decay": 0.0,
         },
     },
-    "encoding": {"linear": "flat", "deep": "probing", "history": "probing"},
+    "encoding": {"linear": "probing", "deep": "probing", "history": "probing"},
+    # The whole history visits more states than a window does, so its critic has this many times the probing states.
+    "history": {"probes": 2, "two_scales": True},
     "buffer_size": {"count": 1024, "bytes": 32e6},
     # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
     "n_episodes": {"steps": 200, "most": 16},
@@ -69,14 +74,18 @@ _PAPER: dict[str, Any] = {
     "critic_kwargs": {"net_arch": [64, 64], "activation_fn": nn.ReLU, "normalize_targets": False},
 }
 # Finished episodes per environment that may wait for an older one. That is about three episodes' time: all but the
-# longest are taken in the order of starting, and those cannot hold up learning.
+# longest are taken in the order of starting, and those cannot hold up learning. More than a window of
+# them would arrive too late, and all at once.
 _PATIENCE = 3
-# The whole history visits more states than a window does, so its critic has this many times the probing states.
-_HISTORY_PROBES = 4
+# Later in a run, updates merge until they have this many steps, or one in so many of all episodes. The few new episodes
+# then change the critic too little to pay for a fit.
+_MERGED_STEPS, _MERGED_SHARE = 1500, 16
 # How far a student's starts lie from its initial weights, in units of a layer's outputs: apart, but not saturated.
 _START_NOISE = 0.3
 # Of the Gaussian process's matrices, per pair of episodes.
-_BYTES_PER_PAIR = 32
+_BYTES_PER_PAIR = 40
+# Begins the names of the search's arrays in a checkpoint.
+_SEARCH = "search."
 
 
 class PSSVF(ParameterBasedAlgorithm):
@@ -88,15 +97,18 @@ class PSSVF(ParameterBasedAlgorithm):
 
     :param learning_rate: Length of an update as a share of a perturbation's; without ``normalize_step``, the
         optimizer's rate. May be a schedule.
+    :param delta_std: Size of the perturbations that explore. With ``"auto"``, the search measures the size and the step
+        that the task needs, and the model's policy follows it as far as that proves good. A number or a schedule is
+        used as it is.
     :param mirrored: Run each perturbation with both signs.
-    :param episodes_per_start: Consecutive episodes whose resets get the same seed. With 1, none is seeded.
+    :param episodes_per_start: Consecutive perturbations whose resets get the same seed. With 1, none is seeded.
     :param bias_warmup: Episodes over which the noise and steps of the biases grow to their full size.
     :param normalize_step: Take steps of a set length; otherwise use the policy's optimizer.
     :param n_episodes: Episodes per update. By default a pair, or more if they are short or run in parallel.
     :param actor_steps: Ascent steps per update.
     :param critic_type: ``"gp"`` for a Gaussian process, or ``"neural"``.
     :param encoding: How the critic sees a policy: its ``"flat"`` parameters, its actions in ``"probing"`` states, or
-        through a subclass of ``Encoding``. By default, flat while training a linear policy, and probing for all else.
+        through a subclass of ``Encoding``. By default, probing.
     :param window: Recent episodes on which the Gaussian process is fitted.
     :param buffer_size: Episodes kept: the window, and an even spread of older ones. By default 1,024, or fewer, down
         to the window, if they would take over 32 MB.
@@ -117,7 +129,7 @@ class PSSVF(ParameterBasedAlgorithm):
         policy: str | type[ThetaPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 0.1,
-        delta_std: float | Schedule = 0.5,
+        delta_std: float | Schedule | str = "auto",
         scale_noise: bool = True,
         mirrored: bool = True,
         episodes_per_start: int = 4,
@@ -127,7 +139,7 @@ class PSSVF(ParameterBasedAlgorithm):
         actor_steps: int = 2,
         critic_type: str = "gp",
         encoding: str | type[Encoding] | None = None,
-        n_probes: int = 64,
+        n_probes: int = 128,
         window: int = 256,
         buffer_size: int | None = None,
         critic_learning_rate: float | Schedule = 3e-3,
@@ -165,19 +177,52 @@ class PSSVF(ParameterBasedAlgorithm):
     # The update.
 
     def train(self) -> None:
-        """Test the critic on the new episodes, fit it, and ascend it."""
-        n_new, self._n_new = min(self._n_new, len(self.memory)), 0
-        self._log_errors(n_new)
-        self.critic.fit(self.memory, self._fit_settings)  # V(θ̃) ≈ the return of θ̃
-        length = step_length(self._scheduled("learning_rate"), self._scheduled("delta_std"), n_new)
-        for _ in range(self.actor_steps):  # θ ← θ + α ∇θ V(θ)
-            self.search.step(self.critic.policy_gradient(), length / self.actor_steps)
-        self.search.adapt()
+        """Size the noise by the new episodes, test the critic on them, fit it, and ascend it."""
+        search, critic, n_new, self._n_new = self.search, self.critic, self._n_new, 0
+        search.settings = self._search_settings
+        search.adapt(n_new, critic.on_ranks)
+        self._record({"delta_std": search.noise})
+        if search.on_ladder or len(self.memory.recent(2)) < 2:
+            return
+        new = self.memory.recent(n_new)
+        self._log_errors(new)
+        critic.fit(self.memory, self._fit_settings)  # V(θ̃) ≈ the return of θ̃
+        n_alone = self.n_episodes or self._episodes_for(self.defaults["n_episodes"]["steps"], new)
+        n_updates = merged_updates(len(new), n_alone)
+        length, taken = n_updates * step_length(search.settings.learning_rate, search.noise, n_alone), 0.0
+        for _ in range(n_steps := round(self.actor_steps * n_updates**0.5)):  # θ ← θ + α ∇θ V(θ)
+            gradient = critic.policy_gradient(th.as_tensor(search.centre().theta, device=self.device))
+            taken += (own := length / n_steps * search.step_share(gradient, n_new / n_steps, critic.on_ranks))
+            search.step(gradient, own)
+        search.grow_biases()
+        search.calibrate()
+        self._record({"step_length": taken, "on_ranks": float(critic.on_ranks)} if self.normalize_step else {})
         self._log_value()
 
     @property
     def _fit_settings(self) -> FitSettings:
-        return FitSettings(self.rng, self.gradient_steps, self.batch_size)
+        return FitSettings(self.rng, self.gradient_steps, self.batch_size, self.search.centre())
+
+    @property
+    def _search_settings(self) -> SearchSettings:
+        # The optimizer's steps have no length that could be adapted.
+        delta_std = None if self.delta_std == "auto" and self.normalize_step else self._scheduled("delta_std")
+        return SearchSettings(
+            self._scheduled("learning_rate"), delta_std, self.mirrored, self.episodes_per_start, self.bias_warmup,
+            self.normalize_step, self.alive_bonus_offset, self._progress_remaining(),
+        )  # fmt: skip
+
+    def _scheduled(self, name: str, progress_remaining: float | None = None) -> float:
+        is_auto = name == "delta_std" and self.delta_std == "auto"
+        return WIDEST_NOISE if is_auto else super()._scheduled(name, progress_remaining)
+
+    def _whole_or_undone(self, change: Callable[[], None]) -> None:
+        search, before = self.search, dict(vars(self.search))
+        try:
+            super()._whole_or_undone(change)
+        except BaseException:
+            complete(lambda: vars(search).update(before))
+            raise
 
     def _follow_gamma(self) -> None:
         if self.gamma != self.memory.gamma:
@@ -186,11 +231,10 @@ class PSSVF(ParameterBasedAlgorithm):
             self._whole_or_undone(lambda: self.critic.refit(self.memory, self._fit_settings))
         self._critic_gamma = self.gamma
 
-    @th.no_grad()
-    def _log_errors(self, n_new: int) -> None:
-        if n_new and self.critic.fitted:
-            returns = [episode.total for episode in self.memory.episodes[-n_new:]]
-            errors = to_numpy(self.critic.estimate(self.critic.encode(self.memory.episodes[-n_new:]))[0]) - returns
+    def _log_errors(self, new: list[Episode]) -> None:
+        if new and self.critic.fitted:
+            returns = [episode.total for episode in new]
+            errors = self.critic.test(new) - returns
             self._errors.extend(zip(returns, errors.tolist(), strict=True))
             self._record({"prediction_error": float(np.abs(errors).mean())})
 
@@ -237,7 +281,7 @@ class PSSVF(ParameterBasedAlgorithm):
         ]
         own = MlpEpisodeCritic if is_neural else GaussianProcessCritic
         self._setup_critic(EpisodeCritic, own, defaults, encoding, self.alive_bonus_offset)
-        self.search = Search(self._perturber, self.memory, self.mirrored, self.bias_warmup, self.normalize_step)
+        self.search = AdaptiveSearch(self._perturber, self.memory, self._search_settings)
         self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
         self._workers: WorkerCollector | None = None
 
@@ -251,7 +295,7 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def set_workers(self, workers: EpisodeWorkers | None) -> None:
         """Have ``learn`` hand whole episodes to ``workers``; None goes back to the model's own environment."""
-        seeds = GroupSeeds(self.rng, self.episodes_per_start)
+        seeds = GroupSeeds(self.rng, self.search.groups, self.episodes_per_start > 1)
         self._workers = WorkerCollector(self, workers, seeds) if workers else None
         self._collector = None
 
@@ -266,33 +310,55 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def _begin_collecting(self, first_obs: np.ndarray) -> None:
         assert self._collector is not None and self.env is not None
-        self._n_new += self.memory.begin(
-            StartOrder(self._workers.n_finished if self._workers else 0, _PATIENCE * self.n_envs)
-        )
-        if self._workers is None:
-            self._collector.watch.auto_reset = SharedStarts.of(self.env, self.episodes_per_start)
+        patience = min(_PATIENCE * self.n_envs, max(self.window, self.n_envs))
+        self._n_new += self.memory.begin(StartOrder(self._workers.n_finished if self._workers else 0, patience))
+        if self._workers is None and self.episodes_per_start > 1:
+            self._collector.watch.auto_reset = SharedStarts.of(self.env, self.search.groups)
+        self.search.settings = self._search_settings
         self.search.begin(first_obs)
 
     def _collect(self, callback: BaseCallback) -> bool:
         self._follow_gamma()
+        self.search.settings = self._search_settings
         return super()._collect(callback)
 
     def next_policy(self) -> tuple[ThetaBatch, float]:
-        return self.search.draw(self._scheduled("delta_std")), math.inf
+        return self.search.draw(), math.inf
 
     def store(self, segment: Segment) -> None:
-        self.policy.observe(segment.obs)
-        self._n_new += self.memory.record(segment, self.rng)
+        self._n_new += self.search.record(segment, self.rng)
+
+    @property
+    def _n_parallel(self) -> int:
+        return self._workers.n_parallel if self._workers else self.n_envs
+
+    def _episodes_for(self, n_steps: int, new: list[Episode]) -> int:
+        """How many episodes like these an update should wait for, to have so many steps."""
+        n_needed = math.ceil(n_steps * len(new) / max(sum(episode.length for episode in new), 1))
+        return min(max(n_needed, 2), self.defaults["n_episodes"]["most"])
 
     def update_is_due(self) -> bool:
         n_new, limits = self._n_new, self.defaults["n_episodes"]
         if self.n_episodes is not None or len(self.memory) < 2:
             return len(self.memory) >= 2 and n_new >= (self.n_episodes or 0)
-        is_unpaired = self.mirrored and n_new % 2 and self.n_envs == 1
-        n_parallel = self._workers.n_parallel if self._workers else self.n_envs
-        if n_new < max(n_parallel // 2, 2) or is_unpaired:
+        if self.search.on_ladder:
+            return self.search.rung_has_ended()
+        is_paired = self._n_parallel > 1 or self.search.pair_has_ended
+        if n_new < max(min(self._n_parallel // 2, 2 * limits["most"]), 2) or not is_paired:
             return False
-        return n_new >= limits["most"] or sum(own.length for own in self.memory.episodes[-n_new:]) >= limits["steps"]
+        new = self.memory.episodes[-n_new:]
+        n_merged = min(self._episodes_for(_MERGED_STEPS, new), self.memory.n_seen // _MERGED_SHARE)
+        return n_new >= max(self._episodes_for(limits["steps"], new), n_merged)
+
+    # Checkpoints.
+
+    def _export_experience(self) -> dict[str, np.ndarray]:
+        return super()._export_experience() | {_SEARCH + name: own for name, own in self.search.export().items()}
+
+    def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
+        if state := {name.removeprefix(_SEARCH): arrays.pop(name) for name in list(arrays) if name.startswith(_SEARCH)}:
+            self.search.restore(state)
+        super()._restore_experience(arrays)
 
     # The critic without an environment.
 
@@ -304,10 +370,12 @@ class PSSVF(ParameterBasedAlgorithm):
         by_outcome = by_outcome and self.policy.action_dist.smooths_choices
 
         def make() -> HistoryCritic:
-            if (self.encoding or self.defaults["encoding"]["history"]) != "probing":
-                return kind(copy.deepcopy(self.critic.encoding, {id(self.policy): self.policy}), self.memory.episodes)
-            probing = OutcomeEncoding if by_outcome else ProbingEncoding
-            return kind(make_encoding(probing, self.policy, _HISTORY_PROBES * self.n_probes), self.memory.episodes)
+            if (self.encoding or self.defaults["encoding"]["history"]) == "probing":
+                probing = OutcomeEncoding if by_outcome else ProbingEncoding
+                encoding = make_encoding(probing, self.policy, self.defaults["history"]["probes"] * self.n_probes)
+            else:
+                encoding = copy.deepcopy(self.critic.encoding, {id(self.policy): self.policy})
+            return kind(encoding, self.memory.episodes, self.defaults["history"]["two_scales"])
 
         return self.critic.of_history(self.memory, (kind, by_outcome), make)
 

@@ -1,12 +1,17 @@
-"""PSSVF's search: its noise and its step, and how they adapt."""
+"""PSSVF's search with noise of a given size: it draws the policies that run, and takes the steps."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
 
+from sb3_pbvf.common.collector import PARTIAL, Segment
 from sb3_pbvf.common.exploration import Perturber, output_change
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import ThetaBatch
-from sb3_pbvf.pssvf.episodes import EpisodeMemory, states_of
+from sb3_pbvf.pssvf.episodes import ASIDE, UNGROUPED, EpisodeMemory, states_of
+from sb3_pbvf.pssvf.groups import Group, Groups, Role
 
 # The biases' share of their noise at the start: little, but enough for the critic to learn which way they should go.
 _FIRST_BIAS_SHARE = 0.1
@@ -14,44 +19,126 @@ _FIRST_BIAS_SHARE = 0.1
 _TYPICAL_EPISODES = 8
 # A gradient moves the outputs far more than noise of its size does, so its effect is measured at this share of it.
 _GRADIENT_PROBE = 0.1
+# The perturbations of a group whose episodes share no seed: two pairs.
+_UNSHARED_GROUP = 4
+
+
+class SearchSettings(NamedTuple):
+    """The model's arguments of these names, at their present values. ``delta_std`` is None for "auto"."""
+
+    learning_rate: float
+    delta_std: float | None
+    mirrored: bool
+    episodes_per_start: int
+    bias_warmup: int
+    normalize_step: bool
+    alive_bonus_offset: float
+    progress_remaining: float
 
 
 class Search:
-    """Draws the policies that run, and moves the current one. The arguments are PSSVF's."""
+    """Perturbs its centre, which is the model's policy plus ``offset``, and moves it."""
 
-    def __init__(
-        self, perturber: Perturber, memory: EpisodeMemory, mirrored: bool, bias_warmup: int, normalize_step: bool
-    ) -> None:
-        self.perturber, self.policy, self.memory = perturber, perturber.policy, memory
-        self.mirrored, self.bias_warmup, self.normalize_step = mirrored, bias_warmup, normalize_step
+    def __init__(self, perturber: Perturber, memory: EpisodeMemory, settings: SearchSettings) -> None:
+        self.perturber, self.policy, self.memory, self.settings = perturber, perturber.policy, memory, settings
+        self.groups = Groups(self.plan)
+        self.offset = np.zeros((1, self.policy.network.size), np.float32)
+        #: The other half of a mirrored pair.
         self.drawn: list[ThetaBatch] = []
+        #: Whether the last episode to end was a perturbation whose mirror image, if it has one, has run too.
+        self.pair_has_ended = False
 
-    def _typical_obs(self) -> np.ndarray:
-        return states_of(self.memory.episodes[-_TYPICAL_EPISODES:])
+    @property
+    def noise(self) -> float:
+        assert self.settings.delta_std is not None
+        return self.settings.delta_std
 
-    def _warm_biases(self) -> None:
+    def centre(self) -> ThetaBatch:
+        policy = self.policy.snapshot()
+        return policy._replace(theta=policy.theta + self.offset)
+
+    def plan(self, number: int) -> Group:
+        size = self.settings.episodes_per_start
+        return Group(number, [Role.PERTURBED] * (size if size > 1 else _UNSHARED_GROUP), self.noise, False)
+
+    def typical_obs(self) -> np.ndarray | None:
+        episodes = self.memory.recent(_TYPICAL_EPISODES)
+        return states_of(episodes) if episodes else None
+
+    @property
+    def bias_share(self) -> float:
         """A constant action brings quick small gains, which trap a search before it has found any feedback."""
-        progress = self.memory.n_seen / self.bias_warmup if self.bias_warmup else 1.0
-        self.perturber.scale_biases(min(max(progress**2, _FIRST_BIAS_SHARE), 1.0))
+        return min(self.memory.n_seen / self.settings.bias_warmup, 1.0) ** 2 if self.settings.bias_warmup else 1.0
+
+    def _shape_noise(self, noise: float) -> None:
+        self.perturber.reshape(max(self.bias_share, _FIRST_BIAS_SHARE), self._unit(noise))
+
+    def _unit(self, noise: float) -> float:
+        return 1.0
 
     def begin(self, first_obs: np.ndarray) -> None:
         self.drawn = []
-        self._warm_biases()
-        self.perturber.begin(first_obs, self._typical_obs() if self.memory else None)
+        self.groups.restart()
+        if not self.policy.normalizer.count:
+            # So that even the first policies read a large offset as a small number.
+            self.observe(first_obs[:1])
+        self.calibrate()
 
-    def adapt(self) -> None:
-        """Fit the noise to the policy as it now is."""
-        self._warm_biases()
-        self.perturber.calibrate(self._typical_obs())
+    def calibrate(self) -> None:
+        """Fit the noise to the centre as it now is."""
+        self._shape_noise(self.noise)
+        self.perturber.calibrate(self.typical_obs(), self.centre())
 
-    def draw(self, std: float) -> ThetaBatch:
-        self.drawn = self.drawn or self.perturber.draw(std, self.mirrored)
-        return self.drawn.pop()
+    def draw(self) -> ThetaBatch:
+        trial = self.groups.next_trial()
+        group, policy = trial.group, self.policy.snapshot() if trial.role == Role.PUBLISHED else None
+        if not trial.place:
+            self.drawn = []
+        if not group.is_rung:
+            group.noise = self.noise
+        if trial.role == Role.CENTRE:
+            policy = self.centre()
+            group.centre = policy.theta
+        elif policy is None:
+            if group.is_rung:
+                self._shape_noise(group.noise)
+            self.drawn = self.drawn or self.perturber.draw(group.noise, self.settings.mirrored, self.centre())
+            policy = self.drawn.pop()
+        self.groups.running.append((policy, trial))
+        return policy
+
+    def record(self, segment: Segment, rng: np.random.Generator) -> int:
+        """Take in some steps, and give the number of episodes that the memory keeps as a result."""
+        is_partial = segment.episode == PARTIAL
+        trial = self.groups.trial_of(segment.policy, segment.done or is_partial)
+        # Noise that is far too wide would fill the statistics with states that no good policy meets.
+        is_aside = trial is not None and trial.group.is_rung
+        if trial is None or not is_aside or trial.role != Role.PERTURBED:
+            self.observe(segment.obs)
+        elif segment.first and self.policy.normalizer.active:
+            trial.group.obs.append(segment.obs)
+        if is_partial:
+            if trial is not None:
+                trial.group.returns[trial.place] = math.nan
+            return 0
+        episode = self.memory.record(segment, rng)
+        if not segment.done:
+            return 0
+        if trial is not None:
+            group = trial.group
+            group.returns[trial.place] = episode.total + self.settings.alive_bonus_offset * episode.duration
+            group.episodes.append(episode)
+            episode.group = ASIDE if is_aside else group.number if trial.is_seeded else UNGROUPED
+            self.pair_has_ended = trial.role == Role.PERTURBED and not self.drawn
+        return self.memory.finish(segment.episode)
+
+    def observe(self, obs: np.ndarray) -> None:
+        self.policy.observe(obs)
 
     def step(self, gradient: th.Tensor, length: float) -> None:
         """Move along a gradient (1, parameters): by ``length`` in the noise's own metric, or as the optimizer does."""
-        policy, shape = self.policy, self.perturber.shape
-        if not self.normalize_step:
+        policy, shape, unit = self.policy, self.perturber.shape, self.perturber.unit
+        if not self.settings.normalize_step:
             policy.theta.grad = -gradient[0]
             return policy.optimizer.step()
         direction = to_numpy(gradient).astype(np.float64) * shape
@@ -59,6 +146,10 @@ class Search:
             return
         direction = (direction * shape / norm).astype(np.float32)
         if self.perturber.calibrates:
-            direction *= _GRADIENT_PROBE
-            direction /= max(output_change(policy.network, policy.snapshot(), direction, self._typical_obs()), 1e-6)
-        policy.theta.data.add_(th.as_tensor(direction[0], device=policy.device) * length)
+            direction *= _GRADIENT_PROBE * unit
+            change = output_change(policy.network, self.centre(), direction, self.perturber.typical(self.typical_obs()))
+            direction /= max(change, 1e-6 * unit)
+        self.move(direction * length)
+
+    def move(self, change: np.ndarray) -> None:
+        self.policy.theta.data.add_(th.as_tensor(change[0], device=self.policy.device))

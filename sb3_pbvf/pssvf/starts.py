@@ -9,17 +9,17 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_pbvf.pssvf.groups import Groups
+
 
 class GroupSeeds:
-    """An endless series of seeds, each of which comes ``group_size`` times in a row."""
+    """The seed of each next episode: its group's, or one of its own unless they ``share``."""
 
-    def __init__(self, rng: np.random.Generator, group_size: int) -> None:
-        self.rng, self.group_size = rng, group_size
-        self.left: list[int] = []
+    def __init__(self, rng: np.random.Generator, groups: Groups, share: bool = True) -> None:
+        self.rng, self.groups, self.share = rng, groups, share
 
     def draw(self) -> int:
-        self.left = self.left or [int(self.rng.integers(2**31))] * self.group_size
-        return self.left.pop()
+        return self.groups.next_seed(self.rng) if self.share else int(self.rng.integers(2**31))
 
 
 def _global_generators() -> bytes:
@@ -38,16 +38,16 @@ class SharedStarts:
         self.is_checked = False
 
     @classmethod
-    def of(cls, env: VecEnv, group_size: int) -> "SharedStarts | None":
+    def of(cls, env: VecEnv, groups: Groups) -> "SharedStarts | None":
         """None for other VecEnvs, whose resets are out of reach, and for generators that a seed would replace."""
         base = env.unwrapped
-        if group_size == 1 or not isinstance(base, DummyVecEnv):
+        if not isinstance(base, DummyVecEnv):
             return None
         generators = [own.np_random for own in base.envs]
         if any(type(generator) is not np.random.Generator for generator in generators):
             return None
         # The environment's own seed still decides every start.
-        return cls(GroupSeeds(np.random.default_rng(generators[0].integers(2**63)), group_size))
+        return cls(GroupSeeds(np.random.default_rng(generators[0].integers(2**63)), groups))
 
     def __call__(self, reset: Callable[..., Any]) -> Any:
         if self.seeds is None:

@@ -26,7 +26,7 @@ SPACES: dict[str, Space] = {
         "discount_gradient": [False, True],
         "baseline": ["mean", "optimal", "value"],
     },
-    "pssvf": {"learning_rate": (0.03, 0.5), "delta_std": (0.05, 1.0), "window": [64, 128, 256, 512]},
+    "pssvf": {"learning_rate": (0.03, 0.5), "bias_warmup": [0, 220], "window": [64, 128, 256, 512]},
     "psvf": _TEMPORAL_DIFFERENCE,
     "pavf": {**_TEMPORAL_DIFFERENCE, "action_std": (0.02, 0.4)},
     "spavf": {**_TEMPORAL_DIFFERENCE, "max_ratio": (1.0, 30.0)},

@@ -77,7 +77,7 @@ def test_noise_and_start_states_do_not_replay(algorithm):
     first = first_steps(model)
     second, again = first_steps(reloaded(model, Cue(), seed=0)), first_steps(reloaded(model, Cue()))
     assert np.array_equal(second, again)
-    assert (first[:, 0] != second[:, 0]).any() and not np.isin(second[np.abs(second[:, 1]) < 1, 1], first[:, 1]).any()
+    assert (first[:, 0] != second[:, 0]).any() and set(second[:, 1]) & set(first[:, 1]) <= {-1, 0, 1}
 
 
 def test_other_environments(algorithm):

@@ -120,7 +120,9 @@ def test_one_long_episode_does_not_hold_up_the_rest():
 
 
 def test_many_environments_learn_before_their_first_round_ends(algorithm):
-    assert theta(small(algorithm, cues(64)).learn(64 * 20))[-2] != theta(small(algorithm))[-2]
+    # PSSVF's policy takes over what the search has found only once that has run.
+    n_steps = 64 * (40 if algorithm is PSSVF else 20)
+    assert theta(small(algorithm, cues(64)).learn(n_steps))[-2] != theta(small(algorithm))[-2]
 
 
 def test_a_run_without_an_update_says_so(algorithm):

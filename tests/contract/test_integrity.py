@@ -55,7 +55,9 @@ def is_equal(first, second):
 
 def test_an_interrupted_update_is_whole_or_undone(algorithm):
     kwargs = {"gradient_steps": 3, "buffer_size": 120} if algorithm in TD else {}
-    start = small(algorithm, **kwargs).learn({PSSVF: 315}.get(algorithm, 195))
+    start = small(algorithm, **kwargs).learn(195)
+    while algorithm is PSSVF and copy.deepcopy(start).learn(5)._n_updates < 4:
+        start.learn(5)
     whole = copy.deepcopy(start)
     n_lines = interrupt_at(-1, lambda: whole.learn(5))
     assert whole._n_updates == start._n_updates + 1

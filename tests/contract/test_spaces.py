@@ -96,7 +96,7 @@ def test_custom_extractor_is_trained_and_saved(algorithm):
 def test_dict_with_an_image(algorithm):
     env = Cue(spaces.Dict({"image": IMAGE, "vector": UNIT}))
     kwargs = {"batch_size": 16, "n_probes": 4} if algorithm in TD else {}
-    model = small(algorithm, env, "MultiInputPolicy", **kwargs).learn(200)
+    model = small(algorithm, env, "MultiInputPolicy", **kwargs).learn(200 if algorithm in TD else 700)
     assert skill(model, env) > 0.5 and model.policy.network.extractor is not None
 
 

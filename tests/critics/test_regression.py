@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_pbvf.critics.gaussian_process import AveragedProcess, GaussianProcess, most_likely_process
+from sb3_pbvf.critics.gaussian_process import GaussianProcess, most_likely_process
 from sb3_pbvf.critics.scaling import TargetScale
+from sb3_pbvf.pssvf.process import EpisodeProcess, Visits
 
 
 def kernel(a, b, length_scale):
@@ -29,19 +30,32 @@ def test_posterior_and_its_gradient_match_the_textbook(seed):
     np.testing.assert_allclose(process.gradient(points), differences, atol=1e-3)
 
 
+@pytest.mark.parametrize("with_visits", [False, True])
 @pytest.mark.parametrize("seed", range(3))
-def test_averaged_process_is_the_joint_posterior_s_mean_over_contexts(seed):
+def test_episode_process_is_the_joint_posterior_s_mean_over_starts_and_seeds(seed, with_visits):
     rng = np.random.default_rng(seed)
-    x, contexts, y, queries = (rng.normal(size=shape) for shape in [(30, 3), (30, 2), 30, (4, 3)])
-    alike = kernel(contexts, contexts, 1.0)
+    shapes = [(30, 6), (30, 2), 30, (4, 6), (30, 6), (3, 3), (1, 6)]
+    x, starts, y, queries, features, of_probes, centre = (rng.normal(size=shape) for shape in shapes)
+    alike, groups, share = kernel(starts, starts, 1.0), rng.integers(-1, 5, 30), 0.5 if with_visits else 1
 
-    def joint(on_points, on_contexts):
-        return (on_points + on_contexts + on_points * on_contexts) / 2
+    def joint(on_points, on_starts, own_features):
+        return on_points * (share * (1 + on_starts) / 2 + with_visits * own_features @ features.T) + on_starts / 2
 
-    weights = np.linalg.solve(joint(kernel(x, x, 2.0), alike) + 0.1 * np.eye(30), y - y.mean())
-    expected = np.mean([joint(kernel(queries, x, 2.0), row) @ weights for row in alike], 0) + y.mean()
-    process = AveragedProcess(th.tensor(x).float(), th.tensor(y)[:, None], 2.0, 0.1, th.tensor(contexts).float())
-    np.testing.assert_allclose(process.mean(th.tensor(queries).float())[:, 0], expected, atol=1e-3)
+    same_seed = (groups[:, None] == groups) & (groups >= 0)
+    weights = np.linalg.solve(joint(kernel(x, x, 2.0), alike, features) + same_seed + 0.1 * np.eye(30), y - y.mean())
+
+    def mean(points):
+        own = (points - centre) @ np.kron(of_probes, np.eye(2)).T
+        return np.mean([joint(kernel(points, x, 2.0), row, own) @ weights for row in alike], 0) + y.mean()
+
+    def tensors(*arrays):
+        return [th.tensor(array).float() for array in arrays]
+
+    visits = Visits(*tensors(features, of_probes, centre)) if with_visits else None
+    process = EpisodeProcess(*tensors(x, y[:, None]), 2.0, 0.1, *tensors(starts, groups), visits)
+    np.testing.assert_allclose(process.mean(*tensors(queries))[:, 0], mean(queries), atol=1e-3)
+    differences = np.stack([(mean(queries + step) - mean(queries - step)) / 2e-5 for step in 1e-5 * np.eye(6)], 1)
+    np.testing.assert_allclose(process.gradient(*tensors(queries)), differences, atol=1e-3)
 
 
 @pytest.mark.parametrize("length_scale, noise", [(0.7, 0.01), (3.0, 0.3)])

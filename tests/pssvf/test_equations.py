@@ -31,8 +31,20 @@ def test_ranks_ignore_the_scale_and_share_ties():
 
 def test_utilities_spread_the_best_ranks():
     utilities = equations.rank_utilities(np.linspace(-0.5, 0.5, 11))
-    assert (np.diff(utilities, 2) > 0).all() and utilities[[5, 10]] == pytest.approx([0, np.log(26)])
+    assert (np.diff(utilities, 2) > 0).all() and utilities[[5, 10]] == pytest.approx([0, np.log(13.5)])
 
 
 def test_the_step_grows_with_the_root_of_the_evidence():
     assert [equations.step_length(0.5, 4, n) for n in (0, 2, 8)] == [2, 2, 4]
+    assert [equations.merged_updates(n, 2) for n in (1, 2, 4, 64)] == pytest.approx([1, 1, 2**0.8, 3])
+
+
+def test_a_group_s_shared_luck_cancels_exactly():
+    returns, groups = np.array([0.1, 0.1, 0.1, 7, 9]), np.array([5, 5, 5, -1, -1])
+    assert equations.within_groups(returns, groups).tolist() == [0, 0, 0, -1, 1]
+
+
+def test_novelty_of_one_hot_states_is_their_rarity():
+    """A state of frequency p lies (1 − p) / p from the mean in its own component, and q / (1 − q) in each other."""
+    visited = np.eye(3)[[[0, 0], [0, 1]]]
+    assert equations.novelties(visited, visited) == pytest.approx([2 / 3, 6])

@@ -100,9 +100,19 @@ def short_pendulums(n_envs, seed=0, **kwargs):
 @pytest.mark.parametrize("n_envs", [1, 3, 8])
 @pytest.mark.parametrize("group", [1, 2, 4])
 def test_groups_of_episodes_share_a_start(n_envs, group):
-    groups = starts_of(short_pendulums(n_envs), episodes_per_start=group)[n_envs : n_envs + 112]
+    first = -(-n_envs // group) * group
+    groups = starts_of(short_pendulums(n_envs), episodes_per_start=group, delta_std=0.5)[first : first + 112]
     groups = groups.reshape(-1, group)
     assert (groups == groups[:, :1]).all() and len(set(groups[:, 0])) == len(groups) == 112 // group
+
+
+@pytest.mark.parametrize("n_envs", [1, 3, 8])
+def test_the_unperturbed_policies_share_their_group_s_start(n_envs):
+    data = PSSVF("LinearPolicy", short_pendulums(n_envs), seed=0).learn(1200).recorded_episodes()
+    starts, groups = data["states"][2 * n_envs :, 0, 0], data["groups"][2 * n_envs :]
+    numbers, sizes = np.unique(groups[groups >= 0], return_counts=True)
+    assert sizes.max() == 6 and len(set(starts[groups >= 0])) == len(numbers) > 12
+    assert all(len(set(starts[groups == number])) == 1 for number in numbers)
 
 
 def test_the_environment_s_seed_decides_the_shared_starts():
@@ -119,8 +129,8 @@ def test_shared_starts_do_not_recur_in_later_calls():
 
 def test_episodes_that_share_a_start_share_their_later_draws_too():
     cues = []
-    small(PSSVF).learn(90, OnStep(lambda callback: cues.append(callback.locals["obs_tensor"].item())))
-    groups = np.reshape(cues[10:], (2, 4, 10))
+    small(PSSVF, delta_std=0.5).learn(120, OnStep(lambda callback: cues.append(callback.locals["obs_tensor"].item())))
+    groups = np.reshape(cues[40:], (2, 4, 10))
     assert (groups == groups[:, :1]).all() and (groups[0] != groups[1]).any()
 
 
@@ -146,7 +156,7 @@ def test_another_kind_of_generator_is_left_alone():
     assert env.np_random is own
 
 
-@pytest.mark.parametrize("switch", ["favour_best", "read_starts"])
+@pytest.mark.parametrize("switch", ["favour_best", "read_starts", "read_visits"])
 def test_the_process_s_switches_change_the_search_and_it_still_learns(switch):
     on, off = (small(PSSVF, critic_kwargs={switch: value}).learn(3000) for value in (True, False))
     assert skill(off) > 0.85 and not np.allclose(theta(on), theta(off))
@@ -171,9 +181,9 @@ def test_the_biases_noise_warms_up(bias_warmup, early_share):
 def test_memory_keeps_the_window_and_an_even_history():
     memory = EpisodeMemory(None, capacity=50, window=10, gamma=1)
     for number in range(2000):
-        memory.extend([number])
-    assert len(memory) == 50 and memory.recent() == list(range(1990, 2000))
-    assert memory.episodes[0] == 0 and np.diff(memory.episodes).max() < 2.1 * 2000 / 40
+        memory.extend([Episode(None, None, total=number)])
+    assert len(memory) == 50 and [episode.total for episode in memory.recent()] == list(range(1990, 2000))
+    assert memory.numbers[0] == 0 and np.diff(memory.numbers).max() < 2.1 * 2000 / 40
 
 
 def test_checkpoints_level_off():

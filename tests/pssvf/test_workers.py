@@ -61,12 +61,13 @@ def test_a_stop_counts_what_was_running_and_training_resumes(threads):
 
 
 def test_groups_of_episodes_share_a_start(threads):
-    starts = trained(threads("Pendulum-v1"), 4000, env="Pendulum-v1").recorded_episodes()["states"][:16, 0, 0]
-    assert (starts.reshape(4, 4) == starts[::4, None]).all() and len(set(starts)) == 4
+    data = trained(threads("Pendulum-v1"), 6000, env="Pendulum-v1").recorded_episodes()
+    starts, groups = (own[data["groups"] >= 0] for own in (data["states"][:, 0, 0], data["groups"]))
+    assert 3 < len(set(starts)) == len(set(groups)) == len(set(zip(starts, groups, strict=True))) < len(starts) / 3
 
 
 def test_long_episodes_count_as_much_as_short_ones(threads):
-    lengths = trained(threads(Lottery), 8000, env=Lottery()).recorded_episodes()["lengths"]
+    lengths = trained(threads(Lottery), 30_000, env=Lottery()).recorded_episodes()["lengths"]
     assert np.mean(lengths == 40) == pytest.approx(0.5, abs=0.07)
 
 
