@@ -9,7 +9,7 @@ import psutil
 
 RESULTS = Path(__file__).parent / "results"
 SPEED_GROUPS = ["pssvf", "td", "reinforce", "growth", "calls", "workers"]
-STUDIES = ["baselines", "lqr", "zero-shot", "unseen", "offline"]
+STUDIES = ["baselines", "lqr", "zero-shot", "unseen", "calibration", "offline"]
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -25,6 +25,8 @@ spavf-classic: {like: spavf, kwargs: {theta_gradient: false}}
 
 # Each undoes one departure from the paper. Where that changes the unit of another argument, the paper's value stands.
 
+pssvf-fixed-noise: {like: pssvf, kwargs: {delta_std: 0.5}}
+pssvf-no-visits: {like: pssvf, kwargs: {critic_kwargs: {read_visits: false}}}
 pssvf-neural-critic: {like: pssvf, kwargs: {critic_type: neural}}
 pssvf-even-ranks: {like: pssvf, kwargs: {critic_kwargs: {favour_best: false}}}
 pssvf-blind-to-starts: {like: pssvf, kwargs: {critic_kwargs: {read_starts: false}}}

@@ -114,7 +114,7 @@ def mean_return(model, env, n_episodes=5):
     for episode in range(n_episodes):
         obs, done = env.reset(seed=5000 + episode)[0], False
         while not done:
-            obs, reward, terminated, truncated, _ = env.step(model.predict(obs, deterministic=True)[0])
+            obs, reward, terminated, truncated, _ = env.step(model.predict(obs, deterministic=True)[0][()])
             total, done = total + reward, terminated or truncated
     return total / n_episodes
 

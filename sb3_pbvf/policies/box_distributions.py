@@ -13,7 +13,7 @@ from sb3_pbvf.policies.arrays import Array, cast, clip, like, namespace
 from sb3_pbvf.policies.distributions import ActionDistribution, strata
 
 # Keeps likelihoods and their gradients finite, wherever an update or a perturbation takes a deviation.
-LOG_STD_RANGE = np.array(-7, np.float32), np.array(3, np.float32)
+LOG_STD_RANGE = np.array(-12, np.float32), np.array(3, np.float32)
 # A mixture's means start this far out. Components that started alike would get the same gradient and never part.
 _MIXTURE_SPREAD = 0.5
 

@@ -48,6 +48,8 @@ class AdaptiveSearch(Search):
         #: The statistics that it was made for, if they are not the present ones.
         self.statistics: ThetaBatch | None = None
         self.output_size = 0.0
+        #: The numbers of the newest group that has begun, and of the newest whose centre the model's policy followed.
+        self.begun = self.followed = 0
 
     @property
     def adapts(self) -> bool:
@@ -130,7 +132,9 @@ class AdaptiveSearch(Search):
         if self.groups.waiting and not self.groups.waiting[0].place and not self.on_ladder:
             # It may have been planned, for its seed, before the ladder ended.
             self.groups.waiting[0].group.is_rung = False
-        return super().draw()
+        policy = super().draw()
+        self.begun = self.groups.running[-1][1].group.number
+        return policy
 
     def _unit(self, noise: float) -> float:
         """How large the outputs are. Relative to that, a policy of tiny actions is perturbed as any other is."""
@@ -186,6 +190,7 @@ class AdaptiveSearch(Search):
             self._publish(self.offset * min(_AVERAGING * n_episodes / self.memory.n_seen, 1))
         elif follows and not self.is_careful:
             self._publish(self.offset * (1 - (1 - self.scales.following) ** (n_episodes / _EPISODES_PER_MOVE)))
+            self.followed = self.begun
 
     def _judge_rung(self, group: Group) -> None:
         """The first rung that holds ends the ladder."""
@@ -229,7 +234,9 @@ class AdaptiveSearch(Search):
             return
         if centre != published:
             self.scales = after_duel(self.scales, centre > published)
-        if centre >= published:
+        # Among many environments, a group with one long episode ends late, and must not lead back to its old centre.
+        if centre >= published and group.number >= self.followed:
+            self.followed = group.number
             way = self.offset if group.centre is None else group.centre - self.published
             self._publish(self.scales.following * way)
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch as th
 from torch import nn
 
-# The other guide takes over when its picks earn this many times as much, or chance alone would switch between two guides
-# that are equally good.
+# The other guide takes over when its picks earn this many times as much, or chance alone would switch between two
+# guides that are equally good.
 _MARGIN = 2
 # By how many standard errors: for raw returns, three rare outcomes; for ranks, more than a spell without any gives.
 _STANDARD_ERRORS = 1.7, 3.0

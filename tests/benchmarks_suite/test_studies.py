@@ -1,10 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from benchmarks import speed
-from benchmarks.studies import baselines, lqr, offline, unseen, zero_shot
+from benchmarks.studies import baselines, calibration, lqr, offline, unseen, zero_shot
 
 
 @pytest.mark.parametrize("study, scale", [(baselines, 0.01), (lqr, 0.1), (zero_shot, 0.04), (offline, 0.02)])
@@ -17,6 +18,11 @@ def test_studies_give_their_tables(study, scale, tmp_path):
 
 def test_unseen_policies_are_ranked_on_lqr():
     assert unseen._run("PSSVF", "LQR", 5000, 0) > 0.8
+
+
+def test_the_critic_s_deviations_cover_ppo_s_checkpoints():
+    truths, values, stds = calibration._run("CartPole-v1", 10_000, 5000, 0)
+    assert np.mean(np.abs(values - truths) <= 2 * stds) >= 0.8 and np.median(stds) < 250
 
 
 def test_speed_table_has_a_row_for_each_case(monkeypatch):

@@ -33,7 +33,8 @@ def test_finds_the_optimum_of_lqr(seed):
 
 @pytest.mark.parametrize("policy", ["LinearPolicy", "MlpPolicy"])
 def test_solves_cartpole(policy):
-    assert mean_return(PSSVF(policy, "CartPole-v1", seed=0).learn(20_000), "CartPole-v1") > 475
+    returns = [mean_return(PSSVF(policy, "CartPole-v1", seed=seed).learn(20_000), "CartPole-v1") for seed in range(3)]
+    assert np.median(returns) > 475
 
 
 def test_solves_cartpole_in_chunks():

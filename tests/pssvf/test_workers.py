@@ -97,8 +97,10 @@ def test_errors_are_named(threads):
 
 
 def test_a_budget_of_three_episodes_finishes_three(threads):
-    model = trained(threads(partial(tracked, length=1000)), 3000)
-    assert (model._episode_num, model.num_timesteps, model._n_updates) == (3, 3000, 1)
+    with pytest.warns(UserWarning, match="no update"):
+        model = trained(threads(partial(tracked, length=1000)), 3000)
+    assert (model._episode_num, model.num_timesteps) == (3, 3000)
+    assert model.learn(3000)._n_updates
 
 
 def test_calls_shorter_than_an_episode_overshoot_and_learn(threads):
