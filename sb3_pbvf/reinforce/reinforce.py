@@ -16,6 +16,7 @@ from sb3_pbvf.common.start_order import StartOrder
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.reinforce.estimators import Trajectory, episode_gradients, mean_baselines, optimal_baselines, step_returns
+from sb3_pbvf.reinforce.ladder import NoiseLadder, is_fresh_gaussian
 from sb3_pbvf.reinforce.state_value import StateValue
 
 # Per episode and parameter: its gradient and its graph; and for the optimal baseline, sums in double precision.
@@ -83,6 +84,8 @@ class REINFORCE(ThetaAlgorithm):
             stats_window_size=stats_window_size, tensorboard_log=tensorboard_log, policy_kwargs=policy_kwargs,
             verbose=verbose, seed=seed, device=device, _init_setup_model=_init_setup_model,
         )  # fmt: skip
+        # A plain list, so that no checkpoint names the class.
+        self._ladder = list(NoiseLadder(is_open="log_std_init" not in (policy_kwargs or {})))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -199,15 +202,38 @@ class REINFORCE(ThetaAlgorithm):
     def train(self) -> None:
         """One step along the batch's gradient, and then everything that must not have seen the batch before."""
         batch, self._batch, self._batch_policy = self._batch, [], None
+        if self._descend_ladder(batch):
+            return
         estimates = self.gradient_estimates(batch)
         self.policy.theta.grad = -estimates.mean(0)
-        self.policy.optimizer.step()
+        self._step()
         self._record({"gradient_norm": float(self.policy.theta.grad.norm())})
         if len(batch) > 1:
             self._record({"gradient_variance": float(estimates.double().var(0).sum()) / len(batch)})
         self.policy.observe(np.concatenate([trajectory.obs for trajectory in batch]))
         if self.state_value is not None:
             self._record({"value_loss": self.state_value.fit(batch, self.rng)})
+
+    def _descend_ladder(self, batch: Sequence[Trajectory]) -> bool:
+        """Whether the batch was spent on sizing the noise."""
+        ladder, learns = NoiseLadder(*self._ladder), self._scheduled("learning_rate") > 0
+        if is_spent := ladder.is_open and learns and is_fresh_gaussian(self.policy):
+            self._ladder = list(ladder.after([float(own.rewards.sum()) for own in batch], self.policy))
+        return is_spent
+
+    def _step(self) -> None:
+        """The optimizer's step, of which a narrowed policy's last layer takes only a share."""
+        *_, weights, biases, _ = self.policy.network.slices
+        last = self.policy.theta.data[weights.start : biases.stop]
+        before = last.clone()
+        self.policy.optimizer.step()
+        last.lerp_(before, 1 - NoiseLadder(*self._ladder).step_share)
+
+    def _set_learning_rates(self, progress_remaining: float | None = None) -> None:
+        super()._set_learning_rates(progress_remaining)
+        # Environments that enlarge the batch leave fewer updates, whose gradients are that much less noisy.
+        for group in self.policy.optimizer.param_groups:
+            group["lr"] *= (self._batch_size / self.n_episodes) ** 0.5
 
     def _export_experience(self) -> dict[str, np.ndarray]:
         if not self._batch or self._batch_policy is None:

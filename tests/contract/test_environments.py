@@ -120,8 +120,8 @@ def test_one_long_episode_does_not_hold_up_the_rest():
 
 
 def test_many_environments_learn_before_their_first_round_ends(algorithm):
-    # PSSVF's policy takes over what the search has found only once that has run.
-    n_steps = 64 * (40 if algorithm is PSSVF else 20)
+    # PSSVF's policy takes over what the search has found only once that has run, and REINFORCE first sizes its noise.
+    n_steps = 64 * (20 if algorithm in TD else 50)
     assert theta(small(algorithm, cues(64)).learn(n_steps))[-2] != theta(small(algorithm))[-2]
 
 

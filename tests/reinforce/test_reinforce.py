@@ -54,7 +54,7 @@ def test_a_mixture_beats_one_gaussian_where_two_modes_are_needed():
 
 
 def test_sgd_takes_exactly_the_estimated_step_and_logs_its_variance():
-    model = small(REINFORCE, policy_kwargs={"optimizer_class": th.optim.SGD})
+    model = small(REINFORCE, policy_kwargs={"optimizer_class": th.optim.SGD, "log_std_init": -0.5})
     before, seen, estimate = theta(model), [], model.gradient_estimates
     model.gradient_estimates = lambda batch: seen.append(estimate(batch)) or seen[-1]
     model.learn(40, log_interval=None)
