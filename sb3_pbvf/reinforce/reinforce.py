@@ -85,7 +85,7 @@ class REINFORCE(ThetaAlgorithm):
             verbose=verbose, seed=seed, device=device, _init_setup_model=_init_setup_model,
         )  # fmt: skip
         # A plain list, so that no checkpoint names the class.
-        self._ladder = list(NoiseLadder(is_open="log_std_init" not in (policy_kwargs or {})))
+        self._ladder: list[Any] = list(NoiseLadder(is_open="log_std_init" not in (policy_kwargs or {})))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
