@@ -16,8 +16,9 @@ from sb3_pbvf.pssvf.search import Search, SearchSettings
 _WIDE, _CHECK_INTERVAL, _LAST_PART = 0.7, 4, 0.15
 # A rung waits for the wider ones among so many before it: one descent of the ladder.
 _AWAITED_RUNGS = 10
-# Fine control needs a nearly linear network. If the widest noise fails, fresh hidden layers shrink by this factor.
-_FINE_GAIN = 0.3
+# Fine control needs a nearly linear network. If the widest noise fails, fresh hidden layers shrink to this gain, and
+# get this share of their biases.
+_FINE_GAIN, _FINE_BIASES = 0.42, 0.3
 # Of the biases that fresh hidden layers grow during the warm-up: enough to bend a unit within its inputs' usual range.
 _HIDDEN_BIAS_STD = 0.6
 # Hidden layers get their full noise when the outputs are half as large as the widest noise's unit.
@@ -197,7 +198,8 @@ class AdaptiveSearch(Search):
         if self.on_ladder and self._holds(group):
             self.scales = self.scales._replace(noise=group.noise, on_ladder=False)
             if group.noise < WIDEST_NOISE and not self.published[0, self.perturber.is_last].any():
-                fine = _FINE_GAIN * (self.published + self._hidden_biases())
+                shrink = min(_FINE_GAIN / self.policy.init_gain, 1)
+                fine = shrink * self.published + _FINE_BIASES * self._hidden_biases()
                 self._publish(np.where(self.perturber.is_hidden_dense, fine - self.published, 0))
                 self.scales = self.scales._replace(bias_share=1.0)
                 self.offset, self.perturber.sensitivity = np.zeros_like(self.offset), None

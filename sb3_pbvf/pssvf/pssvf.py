@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
@@ -84,6 +85,9 @@ _MERGED_STEPS, _MERGED_SHARE = 1500, 16
 _START_NOISE = 0.3
 # Of the Gaussian process's matrices, per pair of episodes.
 _BYTES_PER_PAIR = 40
+# Among few inputs, a nearly linear layer has few distinct features. So `init_gain` is at least so much over their
+# number, up to a limit beyond which the units saturate.
+_GAIN_TIMES_INPUTS, _MOST_GAIN = 7.2, 2.4
 # Begins the names of the search's arrays in a checkpoint.
 _SEARCH = "search."
 
@@ -201,7 +205,7 @@ class PSSVF(ParameterBasedAlgorithm):
 
     @property
     def _fit_settings(self) -> FitSettings:
-        return FitSettings(self.rng, self.gradient_steps, self.batch_size, self.search.centre())
+        return FitSettings(self.rng, self.gradient_steps, self.batch_size, self.search.centre(), self.search.noise)
 
     @property
     def _search_settings(self) -> SearchSettings:
@@ -251,6 +255,14 @@ class PSSVF(ParameterBasedAlgorithm):
         super().dump_logs()
 
     # Set-up.
+
+    def _resolve_defaults(self) -> None:
+        is_new = "defaults" not in vars(self)
+        super()._resolve_defaults()
+        if is_new:
+            own = self.defaults["policy_kwargs"]
+            gain = min(_GAIN_TIMES_INPUTS / get_flattened_obs_dim(self.observation_space), _MOST_GAIN)
+            own["init_gain"] = max(own["init_gain"], gain)
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -22,12 +22,13 @@ _REFITTING_ROUNDS = 200
 
 
 class FitSettings(NamedTuple):
-    """The model's generator, its arguments of these names, and the policy that the search perturbs."""
+    """The model's generator, its arguments of these names, the policy that the search perturbs, and by how much."""
 
     rng: np.random.Generator
     gradient_steps: int
     batch_size: int
     centre: ThetaBatch
+    noise: float
 
 
 class EpisodeCritic(Critic):

@@ -24,6 +24,8 @@ _PROBED_EPISODES, _MEASURED_EPISODES = 64, 33
 _NEIGHBOUR_SQUARES = 2.5
 # Two standardised states differ by √2 per component, so with this they lie about one length scale apart.
 _START_VARIANCE = 1.5
+# The visits explain a return to first order. Between continuous actions that misleads under a wider noise than this.
+_WIDEST_FOR_VISITS = 0.25
 # The process's outputs: the two that the actor may ascend, and the environment's own return.
 _RANKS, _RAW, _OWN = range(3)
 
@@ -40,7 +42,7 @@ class GaussianProcessCritic(EpisodeCritic):
     :param favour_best: Spread the best ranks furthest apart.
     :param read_starts: Allow for the episodes' first states, and for the seeds that they share.
     :param read_visits: Also credit a policy's actions in the states that it met. This needs the probing encoding and
-        a policy without a feature extractor.
+        a policy without a feature extractor. Under wide noise it applies to deterministic choices only.
     """
 
     process: EpisodeProcess
@@ -130,7 +132,8 @@ class GaussianProcessCritic(EpisodeCritic):
         return th.as_tensor(starts, dtype=th.float32, device=self.policy.device)
 
     def _visits(self, episodes: list[Episode], settings: FitSettings) -> Visits | None:
-        if self.visit_features is None:
+        is_local = settings.noise <= _WIDEST_FOR_VISITS or self.policy.action_dist.smooths_choices
+        if self.visit_features is None or not is_local:
             return None
         features = self.visit_features.of_episodes(episodes, settings.centre)
         size = float(features[-_PROBED_EPISODES:].square().sum(1).mean()) ** 0.5

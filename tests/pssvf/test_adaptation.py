@@ -109,3 +109,15 @@ def test_raw_returns_take_over_only_where_ranks_mislead(rare, is_raw):
         # Ranks pick the gamble, and raw returns the safe action.
         test.add(np.eye(2), np.array([rare if rng.random() < 0.1 else 1, 0.0]), np.zeros(2))
     assert bool(test.is_raw) == is_raw
+
+
+@pytest.mark.parametrize("env_id, gain", [("Pendulum-v1", 2.4), ("CartPole-v1", 1.8), ("Acrobot-v1", 1.4)])
+def test_few_inputs_get_a_less_linear_network_which_is_saved(env_id, gain):
+    PSSVF("MlpPolicy", env_id).save(file := io.BytesIO())
+    assert PSSVF.load(file).policy.init_gain == pytest.approx(gain)
+    assert PSSVF("MlpPolicy", env_id, policy_kwargs={"init_gain": 1}).policy.init_gain == 1
+
+
+@pytest.mark.parametrize("delta_std, is_read", [(0.5, False), (0.1, True)])
+def test_visits_are_read_only_under_narrow_noise(delta_std, is_read):
+    assert (small(PSSVF, delta_std=delta_std).learn(500).critic.process.visits is not None) == is_read
