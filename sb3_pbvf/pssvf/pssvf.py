@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
@@ -23,6 +22,7 @@ from sb3_pbvf.interrupts import complete
 from sb3_pbvf.parameter_based import ParameterBasedAlgorithm, read_arrays, with_overrides
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.network import ThetaBatch
+from sb3_pbvf.policies.observations import ObservationLayout
 from sb3_pbvf.pssvf.adaptation import WIDEST_NOISE
 from sb3_pbvf.pssvf.adaptive_search import AdaptiveSearch
 from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, episode_bytes, policies_of
@@ -261,7 +261,7 @@ class PSSVF(ParameterBasedAlgorithm):
         super()._resolve_defaults()
         if is_new:
             own = self.defaults["policy_kwargs"]
-            gain = min(_GAIN_TIMES_INPUTS / get_flattened_obs_dim(self.observation_space), _MOST_GAIN)
+            gain = min(_GAIN_TIMES_INPUTS / ObservationLayout(self.observation_space, True).size, _MOST_GAIN)
             own["init_gain"] = max(own["init_gain"], gain)
 
     def _check_arguments(self) -> None:

@@ -159,7 +159,7 @@ def test_another_kind_of_generator_is_left_alone():
 
 @pytest.mark.parametrize("switch", ["favour_best", "read_starts", "read_visits"])
 def test_the_process_s_switches_change_the_search_and_it_still_learns(switch):
-    on, off = (small(PSSVF, critic_kwargs={switch: value}).learn(3000) for value in (True, False))
+    on, off = (small(PSSVF, delta_std=0.2, critic_kwargs={switch: value}).learn(3000) for value in (True, False))
     assert skill(off) > 0.85 and not np.allclose(theta(on), theta(off))
 
 

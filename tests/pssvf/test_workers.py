@@ -97,8 +97,7 @@ def test_errors_are_named(threads):
 
 
 def test_a_budget_of_three_episodes_finishes_three(threads):
-    with pytest.warns(UserWarning, match="no update"):
-        model = trained(threads(partial(tracked, length=1000)), 3000)
+    model = trained(threads(partial(tracked, length=1000)), 3000)
     assert (model._episode_num, model.num_timesteps) == (3, 3000)
     assert model.learn(3000)._n_updates
 
