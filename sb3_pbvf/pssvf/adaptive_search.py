@@ -196,7 +196,9 @@ class AdaptiveSearch(Search):
     def _judge_rung(self, group: Group) -> None:
         """The first rung that holds ends the ladder."""
         if self.on_ladder and self._holds(group):
-            self.scales = self.scales._replace(noise=group.noise, on_ladder=False)
+            # Under the widest noise, long first steps saturate the actions before any feedback is found.
+            step = 1.0 if group.noise == WIDEST_NOISE else self.scales.step
+            self.scales = self.scales._replace(noise=group.noise, step=step, on_ladder=False)
             if group.noise < WIDEST_NOISE and not self.published[0, self.perturber.is_last].any():
                 shrink = min(_FINE_GAIN / self.policy.init_gain, 1)
                 fine = shrink * self.published + _FINE_BIASES * self._hidden_biases()
