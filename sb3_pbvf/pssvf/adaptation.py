@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 #: The widest noise, in units of the outputs. Beyond it, squashed actions mostly saturate.
 WIDEST_NOISE = 0.5
+#: Above this, a perturbation is another behaviour rather than a variation of the centre's.
+WIDE_NOISE = 0.25
 # Each rung of the ladder is this many times narrower than the last. The widest is tried several times, because a
 # search that starts narrow can settle for standing still. Every second descent goes twice as far down.
 _RUNG_RATIO, _WIDEST_RUNGS, _NARROWER_RUNGS = 4, 3, 7
@@ -14,6 +16,8 @@ _LEAST_NOISE = WIDEST_NOISE / _RUNG_RATIO ** (2 * _NARROWER_RUNGS + 1)
 # The share of perturbations that should match the centre. It is below the textbook's fifth, because a critic learns
 # from the failures too. The logarithm of the noise moves at this rate, and faster with each group that has no success.
 _TARGET_SUCCESS, _NOISE_RATE, _HASTE = 0.12, 0.5, 0.15
+# Wide noise is given up more slowly, since a search that narrows early stays in the first local optimum that it meets.
+_WIDE_TARGET_SUCCESS = 0.03
 # Groups that run side by side all report on one size, so together they may change it by no more than this factor.
 _MOST_CHANGE = 1.65
 # The step as a multiple of what `learning_rate` gives. It starts long, since a task of long episodes has few updates.
@@ -66,7 +70,8 @@ def rung_holds(centre: list[float], perturbed: list[float]) -> bool:
 def after_successes(scales: Scales, rate: float, noise: float) -> Scales:
     """The success rule, σ ← σ exp(κ (rate − target)), for a group that ran with this ``noise``."""
     n_failures = 0 if rate else scales.n_failures + 1
-    new = scales.noise * math.exp(_NOISE_RATE * (rate - _TARGET_SUCCESS) * (1 + _HASTE * n_failures))
+    target = _WIDE_TARGET_SUCCESS if scales.noise > WIDE_NOISE else _TARGET_SUCCESS
+    new = scales.noise * math.exp(_NOISE_RATE * (rate - target) * (1 + _HASTE * n_failures))
     low, high = min(noise / _MOST_CHANGE, scales.noise), max(noise * _MOST_CHANGE, scales.noise)
     return scales._replace(noise=min(max(new, low, _LEAST_NOISE), high, scales.widest_noise), n_failures=n_failures)
 

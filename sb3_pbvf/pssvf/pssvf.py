@@ -11,7 +11,6 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from torch import nn
 
 from sb3_pbvf.checks import check_choice, check_count, check_flag, check_memory, check_number
 from sb3_pbvf.common.collector import Collector, Segment
@@ -29,51 +28,12 @@ from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, episode_bytes, polic
 from sb3_pbvf.pssvf.equations import merged_updates, step_length
 from sb3_pbvf.pssvf.offline import N_STARTS, HistoryCritic, OutcomeEncoding, TrendCritic, add_data, ascend
 from sb3_pbvf.pssvf.search import SearchSettings
+from sb3_pbvf.pssvf.settings import DEFAULTS, PAPER
 from sb3_pbvf.pssvf.starts import GroupSeeds, SharedStarts
 from sb3_pbvf.pssvf.value import EpisodeCritic, FitSettings, MlpEpisodeCritic
 from sb3_pbvf.pssvf.window import GaussianProcessCritic
 from sb3_pbvf.pssvf.workers import EpisodeWorkers, WorkerCollector
 
-# What the arguments that a user leaves open stand for. docs/pssvf.md gives the reasons.
-_DEFAULTS: dict[str, Any] = {
-    "policy_kwargs": {"init_gain": 1.4},
-    "critic_kwargs": {
-        "flat": {"length_scale": 3.2, "noise": 0.05, "favour_best": True, "read_starts": True, "read_visits": False},
-        "probing": {"length_scale": 2.8, "noise": 0.12, "favour_best": True, "read_starts": True, "read_visits": True},
-        "neural": {
-            "net_arch": [64, 64],
-            "activation_fn": nn.SiLU,
-            "layer_norm": False,
-            "normalize_targets": True,
-            "theta_decay": 0.0,
-        },
-    },
-    "encoding": {"linear": "probing", "deep": "probing", "history": "probing"},
-    # The whole history visits more states than a window does, so its critic has this many times the probing states.
-    "history": {"probes": 2, "two_scales": True},
-    "buffer_size": {"count": 1024, "bytes": 32e6},
-    # Short episodes are gathered until they amount to this much, so that updates never outweigh the environment.
-    "n_episodes": {"steps": 200, "most": 16},
-}
-_PAPER: dict[str, Any] = {
-    "learning_rate": 1e-3,
-    "delta_std": 1.0,
-    "scale_noise": False,
-    "mirrored": False,
-    "episodes_per_start": 1,
-    "bias_warmup": 0,
-    "normalize_step": False,
-    "n_episodes": 1,
-    "actor_steps": 10,
-    "critic_type": "neural",
-    "encoding": "flat",
-    "buffer_size": 100_000,
-    "critic_learning_rate": 1e-3,
-    "gradient_steps": 10,
-    "batch_size": 16,
-    "policy_kwargs": {"init_gain": 1.0},
-    "critic_kwargs": {"net_arch": [64, 64], "activation_fn": nn.ReLU, "normalize_targets": False},
-}
 # Finished episodes per environment that may wait for an older one. That is about three episodes' time: all but the
 # longest are taken in the order of starting, and those cannot hold up learning. More than a window of
 # them would arrive too late, and all at once.
@@ -81,6 +41,8 @@ _PATIENCE = 3
 # Later in a run, updates merge until they have this many steps, or one in so many of all episodes. The few new episodes
 # then change the critic too little to pay for a fit.
 _MERGED_STEPS, _MERGED_SHARE = 1500, 16
+# Episodes of only a few steps merge up to this many, a quarter of the default window.
+_MOST_MERGED = 64
 # How far a student's starts lie from its initial weights, in units of a layer's outputs: apart, but not saturated.
 _START_NOISE = 0.3
 # Of the Gaussian process's matrices, per pair of episodes.
@@ -122,7 +84,7 @@ class PSSVF(ParameterBasedAlgorithm):
     :param alive_bonus_offset: Added to each reward in training, to cancel a bonus for merely staying alive.
     """
 
-    defaults = _DEFAULTS
+    defaults = DEFAULTS
     saved_parts = ("critic", "critic.optimizer")
     rebuilt_parts = ("memory", "search", "_perturber", "_errors", "_workers")
     critic: EpisodeCritic
@@ -176,7 +138,7 @@ class PSSVF(ParameterBasedAlgorithm):
     @classmethod
     def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PSSVF":
         """The published algorithm, with its settings for CartPole. Keywords replace them."""
-        return cls(policy, env, **with_overrides(_PAPER, kwargs))
+        return cls(policy, env, **with_overrides(PAPER, kwargs))
 
     # The update.
 
@@ -344,10 +306,10 @@ class PSSVF(ParameterBasedAlgorithm):
     def _n_parallel(self) -> int:
         return self._workers.n_parallel if self._workers else self.n_envs
 
-    def _episodes_for(self, n_steps: int, new: list[Episode]) -> int:
+    def _episodes_for(self, n_steps: int, new: list[Episode], most: int | None = None) -> int:
         """How many episodes like these an update should wait for, to have so many steps."""
         n_needed = math.ceil(n_steps * len(new) / max(sum(episode.length for episode in new), 1))
-        return min(max(n_needed, 2), self.defaults["n_episodes"]["most"])
+        return min(max(n_needed, 2), most or self.defaults["n_episodes"]["most"])
 
     def update_is_due(self) -> bool:
         n_new, limits = self._n_new, self.defaults["n_episodes"]
@@ -359,7 +321,8 @@ class PSSVF(ParameterBasedAlgorithm):
         if n_new < max(min(self._n_parallel // 2, 2 * limits["most"]), 2) or not is_paired:
             return False
         new = self.memory.episodes[-n_new:]
-        n_merged = min(self._episodes_for(_MERGED_STEPS, new), self.memory.n_seen // _MERGED_SHARE)
+        n_merged = max(self._episodes_for(_MERGED_STEPS, new), self._episodes_for(limits["steps"], new, _MOST_MERGED))
+        n_merged = min(n_merged, self.memory.n_seen // _MERGED_SHARE)
         return n_new >= max(self._episodes_for(limits["steps"], new), n_merged)
 
     # Checkpoints.

@@ -10,6 +10,7 @@ from sb3_pbvf.checks import check_flag, check_number
 from sb3_pbvf.critics.base import Critic
 from sb3_pbvf.critics.encodings import ProbingEncoding
 from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.pssvf.adaptation import WIDE_NOISE
 from sb3_pbvf.pssvf.episodes import UNGROUPED, Episode, EpisodeMemory, returns_of, states_of
 from sb3_pbvf.pssvf.equations import centred_ranks, novelties, rank_utilities, within_groups
 from sb3_pbvf.pssvf.objective import ObjectiveTest
@@ -24,8 +25,9 @@ _PROBED_EPISODES, _MEASURED_EPISODES = 64, 33
 _NEIGHBOUR_SQUARES = 2.5
 # Two standardised states differ by √2 per component, so with this they lie about one length scale apart.
 _START_VARIANCE = 1.5
-# The visits explain a return to first order. Between continuous actions that misleads under a wider noise than this.
-_WIDEST_FOR_VISITS = 0.25
+# The visits explain a return to first order, which misleads under wide noise. While they are left out, the kernel alone
+# must carry the trend, so its length scale and its noise are multiplied by these.
+_WITHOUT_VISITS = 1.5, 0.2
 # The process's outputs: the two that the actor may ascend, and the environment's own return.
 _RANKS, _RAW, _OWN = range(3)
 
@@ -90,7 +92,7 @@ class GaussianProcessCritic(EpisodeCritic):
     def test(self, episodes: list[Episode]) -> np.ndarray:
         predictions = to_numpy(self.process.mean(self.encode(episodes)))
         # Earlier evidence must weigh the same, however far the noise has shrunk since.
-        returns = returns_of(episodes, self.alive_bonus_offset)[:, 0] / self.process.length_scale
+        returns = returns_of(episodes, self.alive_bonus_offset)[:, 0] / self.perturbation
         self.objective.add(predictions[:, [_RANKS, _RAW]], returns, np.array([episode.group for episode in episodes]))
         return predictions[:, _OWN]
 
@@ -107,10 +109,12 @@ class GaussianProcessCritic(EpisodeCritic):
         groups = np.array([episode.group if self.read_starts else UNGROUPED for episode in episodes])
         targets = np.stack([self._scores(episodes, returns), within_groups(returns, groups), own], 1)
         squares = float(points[-_MEASURED_EPISODES:].diff(dim=0).square().sum(1).mean())
-        length_scale = self.length_scale * max((squares / _NEIGHBOUR_SQUARES) ** 0.5, 1e-12)
+        self.perturbation = max((squares / _NEIGHBOUR_SQUARES) ** 0.5, 1e-12)
+        visits = self._visits(episodes, settings)
+        stretch, share = _WITHOUT_VISITS if self.read_visits and visits is None else (1, 1)
         self.process = EpisodeProcess(
-            points, th.as_tensor(targets, device=device), length_scale, self.noise, self._starts(episodes),
-            th.as_tensor(groups, dtype=th.float64, device=device), self._visits(episodes, settings),
+            points, th.as_tensor(targets, device=device), stretch * self.length_scale * self.perturbation,
+            share * self.noise, self._starts(episodes), th.as_tensor(groups, dtype=th.float64, device=device), visits,
         )  # fmt: skip
         self.fitted.fill_(True)
 
@@ -132,7 +136,7 @@ class GaussianProcessCritic(EpisodeCritic):
         return th.as_tensor(starts, dtype=th.float32, device=self.policy.device)
 
     def _visits(self, episodes: list[Episode], settings: FitSettings) -> Visits | None:
-        is_local = settings.noise <= _WIDEST_FOR_VISITS or self.policy.action_dist.smooths_choices
+        is_local = settings.noise <= WIDE_NOISE or self.policy.action_dist.smooths_choices
         if self.visit_features is None or not is_local:
             return None
         features = self.visit_features.of_episodes(episodes, settings.centre)
