@@ -134,7 +134,7 @@ class CMAES:
         self.standardiser.update(np.array(seen))
         return returns
 
-    def learn(self, total_timesteps: int, callback: BaseCallback) -> "CMAES":
+    def learn(self, total_timesteps: int, callback: BaseCallback) -> CMAES:
         callback.init_callback(self)  # type: ignore[arg-type]
         callback.on_training_start({}, {})
         # The first generation needs statistics too.

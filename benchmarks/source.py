@@ -33,7 +33,7 @@ def _spec(module: str) -> Any:
     """None unless ``module`` names one: an import may be optional, or name something inside a module."""
     try:
         return importlib.util.find_spec(module)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
 
 

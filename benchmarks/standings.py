@@ -27,7 +27,7 @@ class Entrant:
         done = sum(len(series.runs) + len(series.failures) for series in self.members)
         return f"{done} of {sum(len(series.seeds) for series in self.members)} runs"
 
-    def only(self, envs: list[str]) -> "Entrant":
+    def only(self, envs: list[str]) -> Entrant:
         return Entrant(self.name, [series for series in self.members if series.env in envs])
 
     def on(self, env: str, steps: float = math.inf) -> Series:

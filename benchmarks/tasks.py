@@ -45,7 +45,7 @@ class Recipe:
     wrappers: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, name: str, tasks: dict[str, dict[str, Any]] = TASKS) -> "Recipe":
+    def of(cls, name: str, tasks: dict[str, dict[str, Any]] = TASKS) -> Recipe:
         """A name that is no task's is a Gymnasium id."""
         task = tasks.get(name, {})
         return cls(task.get("id", name), task.get("kwargs", {}), task.get("wrappers", []))

@@ -4,7 +4,7 @@ import io
 import os
 import zipfile
 from abc import abstractmethod
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import torch as th
@@ -23,8 +23,6 @@ from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import ThetaBatch
-
-SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ParameterBasedAlgorithm")
 
 
 class Experience(Protocol):
@@ -147,9 +145,7 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
             raise ValueError("`return_std` needs a Gaussian-process critic: PSSVF's default")
         return to_numpy(values), to_numpy(stds)
 
-    def zero_shot(
-        self: SelfAlgorithm, policy_kwargs: dict[str, Any] | None = None, seed: int = 0, n_steps: int | None = None
-    ) -> SelfAlgorithm:
+    def zero_shot(self, policy_kwargs: dict[str, Any] | None = None, seed: int = 0, n_steps: int | None = None) -> Self:
         """
         A new model whose freshly initialised policy was trained through this model's frozen critic alone.
 

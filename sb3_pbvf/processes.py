@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
 import torch as th
 
@@ -26,11 +26,3 @@ def _start_worker() -> None:
 def process_pool(n_workers: int) -> ProcessPoolExecutor:
     """Fresh interpreters with one torch thread each. Forking a process that has used torch's threads can hang."""
     return ProcessPoolExecutor(n_workers, multiprocessing.get_context("spawn"), _start_worker)
-
-
-def kill_pool(pool: Executor) -> None:
-    """Shut a ``process_pool`` down without waiting for its work, which may hang."""
-    # Python has a public call for this only from 3.14 on.
-    for process in list((pool._processes or {}).values()):  # type: ignore[attr-defined]
-        process.kill()
-    pool.shutdown()

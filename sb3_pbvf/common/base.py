@@ -6,7 +6,7 @@ import warnings
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -27,8 +27,6 @@ from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPoli
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.policies.policies import ACTION_SPACES, policy_class_for
-
-SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ThetaAlgorithm")
 
 # Steps without an update after which `learn` warns: if there has never been one, and since the last.
 _FIRST_UPDATE_WITHIN, _NEXT_UPDATE_WITHIN = 2000, 20_000
@@ -220,14 +218,14 @@ class ThetaAlgorithm(Checkpointed):
     # Learning.
 
     def learn(
-        self: SelfAlgorithm,
+        self,
         total_timesteps: int = 100_000,
         callback: MaybeCallback = None,
         log_interval: int | None = 10,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfAlgorithm:
+    ) -> Self:
         """
         Train for ``total_timesteps`` environment steps, to within one vector step.
 

@@ -5,7 +5,7 @@ import io
 import os
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -20,8 +20,6 @@ from sb3_pbvf.common.migrations import migrate, migrate_arrays
 from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
-
-SelfModel = TypeVar("SelfModel", bound="Checkpointed")
 
 # The arguments that decide which networks a model has.
 _SHAPING_ARGUMENTS = {
@@ -131,7 +129,7 @@ class Checkpointed(BaseAlgorithm):
 
     @classmethod
     def load(  # type: ignore[override]
-        cls: type[SelfModel],
+        cls,
         path: Any,
         env: GymEnv | None = None,
         device: th.device | str = "auto",
@@ -139,7 +137,7 @@ class Checkpointed(BaseAlgorithm):
         print_system_info: bool = False,
         force_reset: bool = True,
         **kwargs: Any,
-    ) -> SelfModel:
+    ) -> Self:
         """Load as SB3 does. Further keywords replace the saved arguments, and misspelt ones are refused."""
         check_keys(f"{cls.__name__}.load", kwargs, argument_names(cls))
         if "stats_window_size" in kwargs:

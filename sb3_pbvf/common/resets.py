@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 class _WatchedReset:
     """Stands in for one object's ``reset`` method."""
 
-    watch: "ResetWatch"
+    watch: ResetWatch
     #: Whether this is the reset that the VecEnv itself calls when an episode has ended.
     is_outermost: bool
 
@@ -32,7 +32,7 @@ def _targets(env: VecEnv) -> list[tuple[Any, bool]]:
     return [(base, False), *((own.unwrapped, False) for own in envs), *((own, True) for own in envs)]
 
 
-def _watch_on(target: Any) -> "ResetWatch | None":
+def _watch_on(target: Any) -> ResetWatch | None:
     return getattr(target.reset, "watch", None)
 
 

@@ -1,11 +1,7 @@
 """Keeps short episodes from being favoured."""
 
-from typing import Generic, TypeVar
 
-T = TypeVar("T")
-
-
-class StartOrder(Generic[T]):
+class StartOrder[T]:
     """
     Releases finished episodes in the order in which they started.
 

@@ -82,7 +82,7 @@ class PAVF(TemporalDifferenceAlgorithm):
         )  # fmt: skip
 
     @classmethod
-    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PAVF":
+    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> PAVF:
         """The published algorithm, with its settings for MountainCarContinuous. Keywords replace them."""
         own = {"critic_learning_rate": 1e-3, "gamma": 0.99, "action_std": 0.0}
         return cls(policy, env, **with_overrides(PAPER | own, kwargs))

@@ -54,7 +54,11 @@ class Actor:
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         """Actions (environments, action size) in the distribution's units, for flat observations."""
-        if self.is_small and all(map(le, self.low_list, own := obs.tolist()[0])) and all(map(le, own, self.high_list)):
+        if (
+            self.is_small
+            and all(map(le, self.low_list, own := obs.tolist()[0], strict=True))
+            and all(map(le, own, self.high_list, strict=True))
+        ):
             outputs = self.network.run(self.raw_views, obs, np.ndarray.dot)
         elif self.reads_raw and not self.is_small and not np.count_nonzero((obs < self.low) | (obs > self.high)):
             outputs = self.network.run(self.raw_views, obs[:, None])[:, 0]

@@ -32,21 +32,21 @@ class ThetaBatch(NamedTuple):
     scale: Array
 
     @classmethod
-    def join(cls, batches: Sequence["ThetaBatch"]) -> "ThetaBatch":
+    def join(cls, batches: Sequence[ThetaBatch]) -> ThetaBatch:
         """One batch out of NumPy batches that each hold one policy."""
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def chunks(self, size: int) -> list["ThetaBatch"]:
+    def chunks(self, size: int) -> list[ThetaBatch]:
         """Views of at most ``size`` policies each."""
         return [
             ThetaBatch(*(field if len(field) == 1 else field[start : start + size] for field in self))
             for start in range(0, len(self.theta), size)
         ]
 
-    def copy(self) -> "ThetaBatch":
+    def copy(self) -> ThetaBatch:
         return ThetaBatch(*(field.copy() for field in self))
 
-    def to(self, device: th.device) -> "ThetaBatch":
+    def to(self, device: th.device) -> ThetaBatch:
         return ThetaBatch(*(th.as_tensor(field, device=device) for field in self))
 
 
@@ -140,7 +140,7 @@ class Network:
             return th.cat([self.behaviour(piece, obs) for piece in policies.chunks(chunk)])
         return self.action_dist.behaviour(self.outputs(policies, obs[None]))
 
-    def matches(self, other: "Network") -> bool:
+    def matches(self, other: Network) -> bool:
         """Whether a theta means the same to both."""
         layouts = [
             (n.shapes, n.sizes, n.extractor_shapes, type(n.activation), type(n.action_dist)) for n in (self, other)

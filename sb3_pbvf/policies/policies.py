@@ -203,7 +203,7 @@ class ThetaPolicy(BasePolicy):
             "features_extractor_kwargs": cls.default_extractor_kwargs,
         }
 
-    def train(self, mode: bool = True) -> "ThetaPolicy":
+    def train(self, mode: bool = True) -> ThetaPolicy:
         # Dropout or batch statistics would make a policy depend on more than its theta.
         return super().train(False)
 
@@ -280,7 +280,7 @@ class ThetaPolicy(BasePolicy):
             )
         return flat_obs
 
-    def acts_like(self, other: "ThetaPolicy") -> bool:
+    def acts_like(self, other: ThetaPolicy) -> bool:
         """Whether both read observations alike, and their outputs stand for the same actions."""
         kinds = [
             (

@@ -55,7 +55,7 @@ class Episode:
         new = picks < len(rewards)
         self.states[new] = obs[picks[new] * (len(obs) - 1) // len(rewards)]
 
-    def discounted(self, gamma: float) -> "Episode | None":
+    def discounted(self, gamma: float) -> Episode | None:
         """This episode under another discount; None if its rewards are not known."""
         if np.isnan(self.rewards[0]):
             return None

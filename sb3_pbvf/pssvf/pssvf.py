@@ -136,7 +136,7 @@ class PSSVF(ParameterBasedAlgorithm):
         )  # fmt: skip
 
     @classmethod
-    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PSSVF":
+    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> PSSVF:
         """The published algorithm, with its settings for CartPole. Keywords replace them."""
         return cls(policy, env, **with_overrides(PAPER, kwargs))
 
@@ -371,7 +371,7 @@ class PSSVF(ParameterBasedAlgorithm):
         self._follow_gamma()
         return self.memory.export()
 
-    def learn_offline(self, data: Any = None, n_steps: int | None = None) -> "PSSVF":
+    def learn_offline(self, data: Any = None, n_steps: int | None = None) -> PSSVF:
         """
         Add recorded episodes to the kept ones, fit the critic to all, and ascend it. No environment step is taken.
 

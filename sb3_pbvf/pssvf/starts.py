@@ -38,7 +38,7 @@ class SharedStarts:
         self.is_checked = False
 
     @classmethod
-    def of(cls, env: VecEnv, groups: Groups) -> "SharedStarts | None":
+    def of(cls, env: VecEnv, groups: Groups) -> SharedStarts | None:
         """None for other VecEnvs, whose resets are out of reach, and for generators that a seed would replace."""
         base = env.unwrapped
         if not isinstance(base, DummyVecEnv):

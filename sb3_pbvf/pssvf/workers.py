@@ -20,7 +20,7 @@ from sb3_pbvf.checks import check_count, check_finite
 from sb3_pbvf.common.collector import PARTIAL, ROLLOUT_BYTES, Learner, Segment, close_episode
 from sb3_pbvf.policies.actor import Actor
 from sb3_pbvf.policies.network import ThetaBatch
-from sb3_pbvf.processes import kill_pool, process_pool
+from sb3_pbvf.processes import process_pool
 from sb3_pbvf.pssvf.starts import GroupSeeds
 
 # Times that an episode is sent before its workers' deaths are taken for a fault of the script.
@@ -111,7 +111,7 @@ class EpisodeWorkers:
         self.n_workers, self.owns_executor = n_workers, executor is None
         self.executor = executor or process_pool(n_workers)
 
-    def submit(self, job: Job) -> "Future[Outcome]":
+    def submit(self, job: Job) -> Future[Outcome]:
         try:
             return self.executor.submit(run_episode, job)
         except BrokenExecutor:
@@ -123,20 +123,20 @@ class EpisodeWorkers:
     def kill(self) -> None:
         """End the local processes at once, even in a step that hangs. The next episode starts new ones."""
         if self.owns_executor:
-            kill_pool(self.executor)
+            self.executor.kill_workers()  # type: ignore[attr-defined]
             self.executor = process_pool(self.n_workers)
 
     def close(self) -> None:
         if self.owns_executor:
             self.executor.shutdown(cancel_futures=True)
 
-    def __enter__(self) -> "EpisodeWorkers":
+    def __enter__(self) -> EpisodeWorkers:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __deepcopy__(self, _: Any) -> "EpisodeWorkers":
+    def __deepcopy__(self, _: Any) -> EpisodeWorkers:
         return self
 
     def __reduce__(self) -> Any:

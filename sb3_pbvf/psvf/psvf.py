@@ -79,7 +79,7 @@ class PSVF(TemporalDifferenceAlgorithm):
         )  # fmt: skip
 
     @classmethod
-    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> "PSVF":
+    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> PSVF:
         """The published algorithm, with its settings for Swimmer. Keywords replace them."""
         own = {"critic_learning_rate": 1e-4, "gamma": 0.999, "local_behaviour": False}
         return cls(policy, env, **with_overrides(PAPER | own, kwargs))

@@ -35,7 +35,7 @@ class NoiseLadder(NamedTuple):
         """Of the last layer's steps, which must stay within the noise. The default rate leaves room for one rung."""
         return min(float(_RATIO) ** (1 - self.depth), 1.0)
 
-    def after(self, returns: list[float], policy: ThetaPolicy) -> "NoiseLadder":
+    def after(self, returns: list[float], policy: ThetaPolicy) -> NoiseLadder:
         """The ladder after a batch with these returns. It sets the policy's deviations to match."""
         own = (*self.returns, *returns)
         if len(own) < _FEWEST_EPISODES:

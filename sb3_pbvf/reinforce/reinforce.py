@@ -155,7 +155,7 @@ class REINFORCE(ThetaAlgorithm):
 
     def _collect(self, callback: BaseCallback) -> bool:
         current = self.policy.snapshot()
-        if self._batch_policy is None or not all(map(np.array_equal, current, self._batch_policy)):
+        if self._batch_policy is None or not all(map(np.array_equal, current, self._batch_policy, strict=True)):
             # The policy has changed, so nothing that the old one did or is doing may be used.
             self._batch, self._batch_policy = [], current
             self._set_temperature()

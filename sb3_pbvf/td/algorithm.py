@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -24,8 +24,6 @@ from sb3_pbvf.td.critic import MlpTransitionCritic, TransitionCritic
 from sb3_pbvf.td.equations import saturation_penalty, td_target
 from sb3_pbvf.td.relabelling import FreshLabels, StoredLabels
 from sb3_pbvf.td.settings import DEFAULTS
-
-SelfAlgorithm = TypeVar("SelfAlgorithm", bound="TemporalDifferenceAlgorithm")
 
 # Batches whose targets are made in one pass. More would take memory and save no further time.
 _MOST_BATCHES = 32
@@ -297,7 +295,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
             update_learning_rate(student.optimizer, learning_rate * (1 - step / n_steps))
             self._step_actor(student, self._sample((self.batch_size,), rng), rng)
 
-    def learn_offline(self: SelfAlgorithm, data: Any = None, n_steps: int | None = None) -> SelfAlgorithm:
+    def learn_offline(self, data: Any = None, n_steps: int | None = None) -> Self:
         """
         Add a saved replay buffer to the model's, and train on both. No environment step is taken.
 

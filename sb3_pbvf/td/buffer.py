@@ -32,7 +32,7 @@ class Transitions(NamedTuple):
     #: Of the layout's ``tracked`` components, in the first step.
     changes: Array
 
-    def flat_batch(self, index: int) -> "Transitions":
+    def flat_batch(self, index: int) -> Transitions:
         """One batch of tensors (batches, groups, states), without its groups."""
         return Transitions(*(field[index].flatten(0, 1) for field in self))
 
@@ -194,7 +194,7 @@ class ThetaReplayBuffer:
         arrays = {name: array[places[kept]] for name, array in self.arrays.items()}
         arrays["links"][:] = kept.searchsorted(kept + arrays["links"]) - np.arange(len(kept))
         policy_ids, arrays["policy_ids"] = np.unique(arrays["policy_ids"], return_inverse=True)
-        return {**arrays, **ThetaBatch.join([self.policies[policy_id] for policy_id in policy_ids])._asdict()}
+        return {**arrays, **ThetaBatch.join([self.policies[policy_id] for policy_id in policy_ids.tolist()])._asdict()}
 
     def check(self, arrays: dict[str, np.ndarray]) -> None:
         """Refuse arrays that are not an ``export`` of a buffer like this one."""

@@ -63,7 +63,7 @@ class TransitionCritic(Critic):
         return self.check_shape(values, tuple(obs.shape[:2]))[..., None]
 
     @cached_property
-    def target(self) -> "TransitionCritic":
+    def target(self) -> TransitionCritic:
         """A copy that lags behind. It is given encodings, and so has none of its own."""
         shared = {id(self.policy): self.policy, id(self.encoding): None, id(self.optimizer): None}
         return copy.deepcopy(self, shared).requires_grad_(False)
@@ -77,7 +77,7 @@ class TransitionCritic(Critic):
             joined_obs, joined_actions = (own.transpose(0, 1).flatten(1, 2) for own in (obs, actions))
             values = target.predict(joined_obs, joined_actions, labels[0])
             return target.scale.to_values(values[..., 0].unflatten(1, (len(obs), -1)).transpose(0, 1))
-        return target.scale.to_values(th.stack(list(map(target.predict, obs, actions, labels))))[..., 0]
+        return target.scale.to_values(th.stack(list(map(target.predict, obs, actions, labels, strict=True))))[..., 0]
 
     def update_target(self, tau: float) -> None:
         own = dict(self.named_parameters())

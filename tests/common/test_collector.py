@@ -62,7 +62,7 @@ def test_reinforce_batches_are_fair_and_wholly_on_policy():
 
     def checked(batch):
         current = model.policy.snapshot()
-        on_policy = {s.actions.tobytes() for s in segments if all(map(np.array_equal, s.policy, current))}
+        on_policy = {s.actions.tobytes() for s in segments if all(map(np.array_equal, s.policy, current, strict=True))}
         assert len(batch) == 6
         assert all(own.actions.tobytes() in on_policy and own.obs[0, 0] == 0 for own in batch)
         lengths.extend(len(own.rewards) for own in batch)

@@ -48,7 +48,7 @@ def weights(model):
 def is_equal(first, second):
     try:
         th.testing.assert_close(first, second, rtol=0, atol=0)
-    except (AssertionError, ValueError):
+    except AssertionError, ValueError:
         return False
     return True
 
