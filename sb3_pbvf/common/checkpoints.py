@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper, unwrap_vec_normalize
 
 from sb3_pbvf.checks import check_keys
 from sb3_pbvf.common.arguments import argument_names
+from sb3_pbvf.common.bytecode import replacements
 from sb3_pbvf.common.migrations import migrate, migrate_arrays
 from sb3_pbvf.files import FORMAT_VERSION, check_format, replacing
 from sb3_pbvf.policies import ThetaPolicy
@@ -142,8 +143,9 @@ class Checkpointed(BaseAlgorithm):
         check_keys(f"{cls.__name__}.load", kwargs, argument_names(cls))
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
-        # Set last, because the saved returns and values must be read under the discount that they were made with.
         custom_objects = dict(custom_objects or {})
+        custom_objects |= replacements(path, custom_objects | kwargs)
+        # Set last, because the saved returns and values must be read under the discount that they were made with.
         gamma = kwargs.pop("gamma", custom_objects.pop("gamma", None))
         try:
             model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)

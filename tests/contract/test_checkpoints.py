@@ -60,6 +60,7 @@ def test_everything_comes_back(algorithm):
     assert model._export_experience() and loaded.num_timesteps == 430
 
 
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_twenty_chunks_learn_as_well_as_one_run(algorithm):
     model = small(algorithm)
     for _ in range(20):
@@ -212,6 +213,36 @@ def test_released_formats_open_whole(algorithm, version, monkeypatch):
         model.load_replay_buffer(path)
         np.testing.assert_equal(model.experience.export(), in_checkpoint)
     assert skill(model.learn(BUDGET[algorithm])) > 0.85
+
+
+def as_saved_by_python_3_11(model):
+    model.save(file := io.BytesIO())
+    with zipfile.ZipFile(file) as old, zipfile.ZipFile(other := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            new.writestr(name, "- Python: 3.11.7" if name == "system_info.txt" else old.read(name))
+    return other
+
+
+def test_another_python_s_bytecode_is_never_run(algorithm):
+    model = small(algorithm, learning_rate=lambda left: 0.01 * left).learn(200)
+    assert reloaded(model).lr_schedule(0.5) == 0.005
+    file = as_saved_by_python_3_11(model)
+    with pytest.raises(ValueError, match=r'Python 3\.11.*custom_objects={"learning_rate": \.\.\.}'):
+        algorithm.load(file)
+    for kwargs in {"custom_objects": {"learning_rate": 0.03}}, {"learning_rate": 0.03}:
+        loaded = algorithm.load(file, Cue(), **kwargs)
+        assert loaded.lr_schedule(0.5) == 0.03 and np.array_equal(actions(loaded), actions(model))
+
+
+def test_a_class_that_another_python_saved_by_value_is_asked_for():
+    class Own(MlpPolicy):
+        def describe(self):
+            return "own"
+
+    file = as_saved_by_python_3_11(model := small(PSSVF, policy=Own).learn(200))
+    with pytest.raises(ValueError, match="policy_class"):
+        PSSVF.load(file)
+    assert np.array_equal(actions(PSSVF.load(file, custom_objects={"policy_class": Own})), actions(model))
 
 
 def test_a_policy_of_format_1_opens():
