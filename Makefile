@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-lowest
+.PHONY: demo test test-all lint test-lowest
 
 demo: .venv/.progress
 	$(BIN)/python examples/demo.py
 
 test: lint
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-all: lint
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.dev
@@ -28,5 +31,5 @@ test-lowest: .venv-lowest/.installed
 # One stamp per extra, so that the demo does not wait for the development tools.
 .venv/.%: setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@

@@ -13,3 +13,10 @@ from tests.tasks import ALGORITHMS
 def algorithm(request):
     """Every algorithm joins the contract suite through this."""
     return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (mark := item.get_closest_marker("slow_with")) and item.callspec.params["algorithm"].__name__ in mark.args:
+            item.add_marker(pytest.mark.slow)

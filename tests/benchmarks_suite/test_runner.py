@@ -102,6 +102,7 @@ def test_a_grid_is_picked_on_tuning_seeds_and_reported_on_others(tmp_path, in_pr
     assert "sigma=3" in picked
 
 
+@pytest.mark.slow
 def test_failed_runs_are_reported_and_the_rest_go_on(tmp_path):
     envs = [f"{PREFIX}Crashing-v0", f"{PREFIX}NaN-v0", "CartPole-v1"]
     assert main(command(tmp_path, "--seeds", "1", "--jobs", "1", envs=envs, algorithms=["pssvf-linear", "pavf"])) == 1
@@ -111,7 +112,7 @@ def test_failed_runs_are_reported_and_the_rest_go_on(tmp_path):
         assert text in report
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL])
 def test_resumes_without_losing_or_repeating(tmp_path, stop, in_process):
     arguments = command(tmp_path, "--seeds", "8", "--jobs", "1", "--steps", "1500")
     restore_sigint = (
@@ -129,6 +130,7 @@ def test_resumes_without_losing_or_repeating(tmp_path, stop, in_process):
     assert before.items() <= saved(tmp_path).items() and len(saved(tmp_path)) == 8
 
 
+@pytest.mark.slow
 def test_runs_on_dask_through_the_loss_of_a_worker(tmp_path):
     with dask_client() as client:
         pid = next(iter(client.run(os.getpid).values()))

@@ -211,6 +211,7 @@ class Forgetful(VecEnvWrapper):
 
 
 @pytest.mark.parametrize("dropped", [["terminal_observation"], ["terminal_observation", "TimeLimit.truncated"]])
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_no_final_observation(algorithm, dropped):
     model = small(algorithm, Forgetful(DummyVecEnv([Clock]), dropped)).learn(200)
     if algorithm in TD:
@@ -239,6 +240,7 @@ class Vanishing(Cue):
     ],
     ids=["nan", "none", "dict"],
 )
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_a_termination_needs_no_observation(algorithm, space, final):
     model = small(algorithm, Vanishing(final, space), "auto", policy_kwargs={"net_arch": [16]})
     assert skill(model.learn(BUDGET[algorithm]), Cue(space)) > 0.8

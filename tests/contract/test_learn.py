@@ -19,6 +19,7 @@ def test_learns_and_only_through_its_update(algorithm):
     assert skill(small(algorithm, learning_rate=0.0).learn(500)) == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_the_defaults_assign_credit_over_time(algorithm):
     """The best return is 4, the untrained one 0, and that of greed -4."""
 
@@ -91,6 +92,7 @@ def test_callbacks_come_in_order_with_their_locals(algorithm):
 
 
 @pytest.mark.parametrize("stop_at", [1, 40, 43])
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_stop_request_is_obeyed_and_training_resumes(algorithm, stop_at):
     env = Cue()
     model = small(algorithm, env).learn(1000, OnStep(lambda callback: callback.n_calls < stop_at))

@@ -49,6 +49,7 @@ class Glance(BaseFeaturesExtractor):
 
 
 @pytest.mark.parametrize("name", OBSERVATIONS)
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_learns_from_observations(algorithm, name):
     env = Cue(OBSERVATIONS[name])
     policy = "MultiInputPolicy" if name.startswith("dict") else "LinearPolicy"
@@ -64,6 +65,7 @@ def test_learns_from_observations(algorithm, name):
 
 
 @pytest.mark.parametrize("name", ACTIONS)
+@pytest.mark.slow_with("PSVF")
 def test_learns_actions_and_sends_only_members(algorithm, name):
     env = Cue(action_space=ACTIONS[name])
     if algorithm is PAVF and not isinstance(env.action_space, spaces.Box):
@@ -76,6 +78,7 @@ def test_learns_actions_and_sends_only_members(algorithm, name):
     assert sampled.dtype == env.action_space.dtype and all(map(env.action_space.contains, sampled))
 
 
+@pytest.mark.slow_with("REINFORCE", "PSVF", "StochasticPAVF")
 def test_learns_from_images(algorithm):
     env, kwargs = Cue(IMAGE), {"batch_size": 16, "n_probes": 4} if algorithm in TD else {}
     model = small(algorithm, env, "CnnPolicy", **kwargs)
@@ -83,6 +86,7 @@ def test_learns_from_images(algorithm):
     assert skill(model.learn(3000 if algorithm is PSSVF else 2000), env) > 0.8
 
 
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_custom_extractor_is_trained_and_saved(algorithm):
     env = Cue(spaces.Box(0, 255, (1, 8, 8), np.uint8))
     model = small(algorithm, env, "CnnPolicy", policy_kwargs={"features_extractor_class": Glance})
@@ -115,6 +119,7 @@ def test_auto_policy(algorithm):
     ],
     ids=["small rewards", "large rewards", "offset"],
 )
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_units_do_not_matter(algorithm, kwargs):
     clean, env = skill(small(algorithm).learn(600)), Cue(**kwargs)
     assert clean > 0.55

@@ -182,6 +182,7 @@ def test_a_lost_process_changes_nothing(threads):
     assert model._episode_num == 300 and np.array_equal(theta(model), theta(trained(threads(Cue))))
 
 
+@pytest.mark.slow
 def test_under_dask_a_lost_worker_changes_nothing_and_a_stop_counts_every_step(threads, tmp_path):
     with dask_client() as client:
         pid = next(iter(client.run(os.getpid).values()))

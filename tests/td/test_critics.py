@@ -31,6 +31,7 @@ def check(estimated, exact):
 
 @pytest.mark.parametrize("encoding", ["flat", "probing"])
 @pytest.mark.parametrize("algorithm", [PSVF, StochasticPAVF])
+@pytest.mark.slow_with("PSVF")
 def test_finite_mdp(algorithm, encoding):
     model, thetas = trained(
         algorithm, Chain(), np.zeros(8), 1.0, {"stochastic": True}, encoding=encoding, relabel_std=1.0
@@ -45,6 +46,7 @@ def test_finite_mdp(algorithm, encoding):
     "algorithm, relabel_std",
     [(PSVF, 0.2), (PSVF, None), (PAVF, 0.2), (PAVF, None), (StochasticPAVF, 0.2)],
 )
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_lqr(algorithm, relabel_std):
     centre = np.array([-0.7, 0.0, -1.3][: 2 + (algorithm is StochasticPAVF)])
     model, thetas = trained(

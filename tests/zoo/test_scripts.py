@@ -110,6 +110,7 @@ def test_train_continue_enjoy_and_tune(zoo, tmp_path):
         assert "learning_rate" in (last / "Pendulum-v1/config.yml").read_text()
 
 
+@pytest.mark.slow
 def test_plots_video_and_stock_algorithms(zoo, tmp_path):
     train = "train --algo pssvf --env CartPole-v1 -f logs -n 3000 --eval-freq 1000 --eval-episodes 2 --seed"
     output = zoo(
