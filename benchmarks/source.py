@@ -11,6 +11,7 @@ import hashlib
 import importlib.util
 import site
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from typing import Any
@@ -42,7 +43,9 @@ def _statements(module: str) -> list[ast.stmt]:
     """Read once, so that a worker describes the code that it imported, and not a later edit."""
     spec = _spec(module)
     has_source = spec is not None and str(spec.origin).endswith(".py")
-    tree = ast.parse(spec.loader.get_source(module) if has_source else "")
+    # Stray escapes in a third party's docstrings are nothing that the user could act on.
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        tree = ast.parse(spec.loader.get_source(module) if has_source else "")
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [own for own in body if not (isinstance(own, ast.Expr) and isinstance(own.value, ast.Constant))]
