@@ -24,9 +24,6 @@ from sb3_pbvf.td.critic import MlpTransitionCritic, TransitionCritic
 from sb3_pbvf.td.equations import saturation_penalty, td_target
 from sb3_pbvf.td.relabelling import FreshLabels, StoredLabels
 from sb3_pbvf.td.settings import DEFAULTS
-from sb3_pbvf.td.successor import updates
-from sb3_pbvf.td.successor.critic import SuccessorCritic
-from sb3_pbvf.td.successor.knobs import K
 
 # Batches whose targets are made in one pass. More would take memory and save no further time.
 _MOST_BATCHES = 32
@@ -122,9 +119,6 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
 
     def train(self, gradient_steps: int | None = None, update_policy: bool = True) -> None:
         """Alternate steps of the critic and of the policy."""
-        if self.successor:
-            updates.train(self, math.ceil(self._n_new / K.every) if gradient_steps is None else gradient_steps, update_policy)
-            return self._perturber.calibrate(self.replay_buffer.sample_obs(_CALIBRATION, self.rng))
         critic, n_steps = self.critic, self._prepare_training(gradient_steps)
         while n_steps > 0:
             # The target network stands still for a while, so these steps' batches and targets are made together.
@@ -217,15 +211,6 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         self.experience = self.replay_buffer = ThetaReplayBuffer(
             self.policy.network, self.buffer_size, self.resample_freq or _TYPICAL_EPISODE, self.defaults["buffer_size"]
         )
-        self.successor, self._rung, self._base, self._ramping = K.on, [], None, False
-        if K.on:
-            from sb3_pbvf.common.exploration import Perturber
-            self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
-            self.critic = SuccessorCritic(self.policy, self.reads_actions, K.arch, th.nn.SiLU, K.wd, K.march)
-            self.critic_optimizer = self.critic.optimizer
-            self._ramping = K.ramp and not self.critic.q.is_discrete
-            if self._ramping: self._set_unit(1e-30)
-            return
         defaults = self.defaults["critic_kwargs"]
         self._setup_critic(TransitionCritic, MlpTransitionCritic, defaults, self.encoding, self._action_size())
         self.critic_target = self.critic.target
@@ -252,31 +237,10 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         self._perturber.begin(first_obs, buffer.sample_obs(_FIRST_CALIBRATION, self.rng) if buffer.size() else None)
 
     def next_policy(self) -> tuple[ThetaBatch, float]:
-        unit = self.critic.unit if self.successor else 1
-        self._collector.actor.action_std = self.action_std * unit
-        return self._perturber.draw(unit * self._scheduled("delta_std"), mirrored=False)[0], 10 if self._ramping else self.resample_freq or math.inf
-
-    def _set_unit(self, unit):
-        self.critic.unit = unit
-        self._perturber.reshape(1, max(unit, 1e-6))
-        if self._ramping and self.policy.action_dist.stochastic:
-            self.policy.theta.data[-self.policy.action_dist.action_size:] = max(math.log(unit) - 0.5, -12)
-
-    def _climb(self, rewards):
-        self._rung += rewards.tolist()
-        if self._base is None:
-            if len(self._rung) >= 50:
-                self._base, self._rung = np.abs(self._rung).max(), []
-                self._ramping = self._base > 1e-9
-                self._set_unit(2.0**-12 if self._ramping else 1.0)
-        elif len(self._rung) >= 10:
-            ruined, self._rung = np.median(self._rung) < -K.ruin * self._base, []
-            self._set_unit(self.critic.unit / K.back if ruined else self.critic.unit * 2)
-            self._ramping = not ruined and self.critic.unit < 1
+        return self._perturber.draw(self._scheduled("delta_std"), mirrored=False)[0], self.resample_freq or math.inf
 
     def store(self, segment: Segment) -> None:
         self.replay_buffer.add(segment)
-        if self._ramping: self._climb(segment.rewards)
         self.policy.observe(segment.obs[:-1])
         if not self.resample_freq and segment.done and len(self.replay_buffer.policies) % _POLICIES_PER_CHECK == 0:
             self._check_memory()
