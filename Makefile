@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiling every installed module takes minutes, so pip skips it and Python caches the ones that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all lint test-lowest
 
