@@ -27,6 +27,7 @@ class Poisoned(gym.Wrapper):
 @pytest.mark.filterwarnings("ignore:invalid value encountered in dot")
 @pytest.mark.parametrize("what", ["reward", "observation"])
 @pytest.mark.parametrize("at, value", [(213, np.nan), (220, np.inf), (213, np.inf), (305, np.nan)])
+@pytest.mark.slow_with("PSVF")
 def test_non_finite_input_is_named_and_harms_nothing(algorithm, what, at, value):
     model = small(algorithm, Poisoned(what, at, value))
     with pytest.raises(ValueError, match=f"NaN or infinity in an? {what}"):

@@ -36,6 +36,7 @@ def reloaded(model, env=None, **kwargs):
     return type(model).load(file, env, **kwargs)
 
 
+@pytest.mark.slow
 def test_acts_identically_in_a_new_process(tmp_path):
     expected = {}
     for algorithm in ALGORITHMS:

@@ -175,5 +175,6 @@ def test_equal_returns_and_constant_observations_are_ordinary(algorithm):
     assert model.policy.normalizer.scale[0] == 1
 
 
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_one_step_episodes_are_learned(algorithm):
     assert skill(small(algorithm, Cue(length=1)).learn(1000)) > 0.85

@@ -62,11 +62,13 @@ def check_trains_saves_and_loads(model):
     return loaded
 
 
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_a_critic_class(algorithm):
     model = small(algorithm, Cue(reward_scale=100), **own_critic(algorithm))
     assert skill(check_trains_saves_and_loads(model).zero_shot({"net_arch": []}, n_steps=100)) > 0.75
 
 
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_an_encoding_class_with_parameters(algorithm):
     model = small(algorithm, Cue(reward_scale=100), encoding=LearnedProbes, **own_critic(algorithm))
     assert (check_trains_saves_and_loads(model).critic.encoding.states.abs() != 0.9).all()

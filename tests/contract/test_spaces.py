@@ -65,7 +65,7 @@ def test_learns_from_observations(algorithm, name):
 
 
 @pytest.mark.parametrize("name", ACTIONS)
-@pytest.mark.slow_with("PSVF")
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_learns_actions_and_sends_only_members(algorithm, name):
     env = Cue(action_space=ACTIONS[name])
     if algorithm is PAVF and not isinstance(env.action_space, spaces.Box):
@@ -78,7 +78,7 @@ def test_learns_actions_and_sends_only_members(algorithm, name):
     assert sampled.dtype == env.action_space.dtype and all(map(env.action_space.contains, sampled))
 
 
-@pytest.mark.slow_with("REINFORCE", "PSVF", "StochasticPAVF")
+@pytest.mark.slow_with("REINFORCE", "PSSVF", "PSVF", "StochasticPAVF")
 def test_learns_from_images(algorithm):
     env, kwargs = Cue(IMAGE), {"batch_size": 16, "n_probes": 4} if algorithm in TD else {}
     model = small(algorithm, env, "CnnPolicy", **kwargs)

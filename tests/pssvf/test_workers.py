@@ -174,6 +174,7 @@ def kill_midway(pid):
     return OnStep(lambda callback: psutil.Process(pid).kill() if callback.n_calls == 1000 else None)
 
 
+@pytest.mark.slow
 def test_a_lost_process_changes_nothing(threads):
     with EpisodeWorkers(Cue, 2) as workers:
         first = workers.executor

@@ -31,7 +31,7 @@ def check(estimated, exact):
 
 @pytest.mark.parametrize("encoding", ["flat", "probing"])
 @pytest.mark.parametrize("algorithm", [PSVF, StochasticPAVF])
-@pytest.mark.slow_with("PSVF")
+@pytest.mark.slow
 def test_finite_mdp(algorithm, encoding):
     model, thetas = trained(
         algorithm, Chain(), np.zeros(8), 1.0, {"stochastic": True}, encoding=encoding, relabel_std=1.0
@@ -61,6 +61,7 @@ def test_lqr(algorithm, relabel_std):
 
 @pytest.mark.xfail(strict=True, raises=AssertionError, reason="The default critic barely reads theta")
 @pytest.mark.parametrize("algorithm", TD)
+@pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_the_default_critic_matches_the_exact_values(algorithm):
     """Only the problem is set: the policy, held still, and its discount. Each later step depends on the policy."""
     if algorithm is PAVF:

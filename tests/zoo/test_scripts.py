@@ -87,6 +87,7 @@ def test_installs_from_git_and_trains(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_train_continue_enjoy_and_tune(zoo, tmp_path):
     commands, names = [], ["reinforce", "pssvf", "psvf", "pavf", "spavf"]
     for name in names:
