@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 
 import torch as th
 
@@ -26,3 +26,11 @@ def _start_worker() -> None:
 def process_pool(n_workers: int) -> ProcessPoolExecutor:
     """Fresh interpreters with one torch thread each. Forking a process that has used torch's threads can hang."""
     return ProcessPoolExecutor(n_workers, multiprocessing.get_context("spawn"), _start_worker)
+
+
+def kill_pool(pool: Executor) -> None:
+    """Shut a ``process_pool`` down without waiting for its work, which may hang."""
+    # The pool's own ``kill_workers`` returns before the processes are gone.
+    for process in list((pool._processes or {}).values()):  # type: ignore[attr-defined]
+        process.kill()
+    pool.shutdown()

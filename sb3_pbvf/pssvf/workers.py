@@ -20,7 +20,7 @@ from sb3_pbvf.checks import check_count, check_finite
 from sb3_pbvf.common.collector import PARTIAL, ROLLOUT_BYTES, Learner, Segment, close_episode
 from sb3_pbvf.policies.actor import Actor
 from sb3_pbvf.policies.network import ThetaBatch
-from sb3_pbvf.processes import process_pool
+from sb3_pbvf.processes import kill_pool, process_pool
 from sb3_pbvf.pssvf.starts import GroupSeeds
 
 # Times that an episode is sent before its workers' deaths are taken for a fault of the script.
@@ -123,7 +123,7 @@ class EpisodeWorkers:
     def kill(self) -> None:
         """End the local processes at once, even in a step that hangs. The next episode starts new ones."""
         if self.owns_executor:
-            self.executor.kill_workers()  # type: ignore[attr-defined]
+            kill_pool(self.executor)
             self.executor = process_pool(self.n_workers)
 
     def close(self) -> None:

@@ -164,10 +164,7 @@ def test_one_ctrl_c_stops_a_hung_worker(tmp_path):
     with pytest.raises(KeyboardInterrupt), EpisodeWorkers(partial(Slow, tmp_path / "steps", 300), 1) as workers:
         trained(workers)
     signal.signal(signal.SIGALRM, previous)
-    # A killed process takes a moment to go.
-    while psutil.pid_exists(int((tmp_path / "steps").read_text())) and time.time() - start < 200:
-        time.sleep(0.05)
-    assert time.time() - start < 200
+    assert time.time() - start < 200 and not psutil.pid_exists(int((tmp_path / "steps").read_text()))
 
 
 def kill_midway(pid):
