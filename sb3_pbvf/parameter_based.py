@@ -94,8 +94,10 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
         super().__init__(*args, **kwargs)
 
     @abstractmethod
-    def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, th.Tensor | None]:
-        """Values, and their uncertainties if the critic has any."""
+    def _estimate(
+        self, candidates: list[Candidates], obs: Any, action: Any, with_std: bool
+    ) -> tuple[th.Tensor, th.Tensor | None]:
+        """Values, and their uncertainties if they are wanted and the critic has any."""
 
     @abstractmethod
     def _ascend_critic(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
@@ -123,6 +125,9 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
         self.critic = critic_class(self.policy, encoding, *args, **kwargs).to(self.device)
         self.critic_optimizer = self.critic.optimizer
 
+    def _candidates(self, policies: Any) -> list[Candidates]:
+        return candidates_of(policies, self.policy, self.get_vec_normalize_env())
+
     def stored_policies(self) -> list[ThetaBatch]:
         """The policies that ran and are still kept, oldest first."""
         return self.experience.stored_policies()
@@ -135,14 +140,14 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
             a policy, or a list of these. With probing states they may have any architecture, or come from SB3.
         :param obs: For PSVF and the PAVFs, the observation or batch to start from; by default, episodes' starts.
         :param action: For the PAVFs, the first action at each observation; by default, the policy's own.
-        :param return_std: Also return the Gaussian process's uncertainty.
+        :param return_std: Also return each estimate's likely error. Neural critics have none.
         :return: (policies,), or (policies, observations) for a batch of observations.
         """
-        values, stds = self._estimate(candidates_of(policies, self.policy), obs, action)
+        values, stds = self._estimate(self._candidates(policies), obs, action, return_std)
         if not return_std:
             return to_numpy(values)
         if stds is None:
-            raise ValueError("`return_std` needs a Gaussian-process critic: PSSVF's default")
+            raise ValueError("`return_std` needs the algorithm's default critic: a neural one has no uncertainty")
         return to_numpy(values), to_numpy(stds)
 
     def zero_shot(self, policy_kwargs: dict[str, Any] | None = None, seed: int = 0, n_steps: int | None = None) -> Self:

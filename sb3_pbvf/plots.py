@@ -105,8 +105,11 @@ def plot_predictions(model: Any, policies: Any, returns: Any, figure: FigureBase
 def plot_probing_states(model: Any, figure: FigureBase | None = None) -> Any:
     """The states in which the critic tries a policy, standardised, above what the current policy does in each."""
     encoding = model.critic.encoding
-    if not encoding.n_probes or not encoding.chosen:
-        raise ValueError('The critic has no probing states: train with encoding="probing"')
+    if encoding is None or not encoding.n_probes or not encoding.chosen:
+        raise ValueError(
+            'The critic has no probing states: train with encoding="probing", and PSVF or a PAVF with '
+            'critic_type="neural"'
+        )
     _, mean, scale = model.policy.snapshot()
     states = (to_numpy(encoding.probes) - mean) * scale
     behaviour = to_numpy(model.policy.network.behaviour(model.policy.current(), encoding.probes))[0]

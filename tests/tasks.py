@@ -17,7 +17,7 @@ SMALL = {
     REINFORCE: {"gamma": 0.5, "learning_rate": 0.02},
     PSSVF: {},
     **{
-        cls: {**_SMALL_TD, "critic_kwargs": {"net_arch": [32, 32]}, "learning_rate": 5e-3, "gradient_steps": 10}
+        cls: {**_SMALL_TD, "critic_kwargs": {"net_arch": [32, 32]}, "learning_rate": 5e-3, "gradient_steps": 8}
         for cls in TD
     },
 }

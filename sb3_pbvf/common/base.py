@@ -11,20 +11,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import FloatSchedule, configure_logger, safe_mean, update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
 
 from sb3_pbvf.checks import check_count, check_number
 from sb3_pbvf.common.arguments import full_docstring
 from sb3_pbvf.common.checkpoints import Checkpointed
 from sb3_pbvf.common.collector import CallbackLocals, Collector, Segment, VecEnvCollector
+from sb3_pbvf.common.gym_vector import GymVectorEnv, is_vector_env
+from sb3_pbvf.common.importing import model_from
 from sb3_pbvf.common.resets import needs_reset
 from sb3_pbvf.files import FORMAT_VERSION
 from sb3_pbvf.interrupts import clone_state, complete
-from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy, ThetaPolicy
+from sb3_pbvf.policies import CnnPolicy, LinearPolicy, MlpPolicy, MultiInputPolicy, PolicyLike
+from sb3_pbvf.policies.actor import ActionNoise
 from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.module_policy import ModulePolicy, module_kwargs
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.policies.policies import ACTION_SPACES, policy_class_for
 
@@ -40,8 +47,9 @@ class ThetaAlgorithm(Checkpointed):
     due (``update_is_due``) and what it is (``train``).
 
     :param policy: ``"MlpPolicy"``, ``"LinearPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, ``"auto"`` to choose
-        by the observation space, or a subclass of ``ThetaPolicy``.
-    :param env: A Gymnasium environment, its id, or a VecEnv.
+        by the observation space, a subclass of ``ThetaPolicy``, or an ``nn.Module`` of your own, which maps a batch
+        of raw observations to actions.
+    :param env: A Gymnasium environment, its id, a VecEnv, or a Gymnasium VectorEnv.
     :param learning_rate: Of the policy. May be a schedule: a function of the remaining progress, from 1 to 0.
     :param critic_learning_rate: Of a neural critic. May be a schedule.
     :param gamma: Discount of the rewards.
@@ -63,8 +71,6 @@ class ThetaAlgorithm(Checkpointed):
         "Too few episodes ended: train for longer, use fewer environments, give them a TimeLimit, "
         "and evaluate on an environment of its own."
     )
-    #: Of Gaussian noise added to the actions in training.
-    action_std = 0.0
     critic_optimizer: th.optim.Optimizer | None = None
 
     def __init_subclass__(cls) -> None:
@@ -72,7 +78,7 @@ class ThetaAlgorithm(Checkpointed):
             cls.__doc__ = full_docstring(cls)
 
     def __init__(
-        self, policy: str | type[ThetaPolicy], env: GymEnv | str | None, *, learning_rate: float | Schedule,
+        self, policy: PolicyLike, env: GymEnv | str | None, *, learning_rate: float | Schedule,
         critic_learning_rate: float | Schedule, gamma: float, stats_window_size: int, tensorboard_log: str | None,
         policy_kwargs: dict[str, Any] | None, verbose: int, seed: int | None, device: th.device | str,
         _init_setup_model: bool,
@@ -80,6 +86,10 @@ class ThetaAlgorithm(Checkpointed):
         check_count("stats_window_size", stats_window_size)
         if not isinstance(policy_kwargs or {}, dict):
             raise ValueError(f"`policy_kwargs` must be a dict, not {policy_kwargs!r}")
+        if isinstance(policy, nn.Module):
+            policy, policy_kwargs = ModulePolicy, module_kwargs(policy, policy_kwargs or {})
+        elif isinstance(policy, type) and issubclass(policy, nn.Module) and not issubclass(policy, BasePolicy):
+            raise ValueError(f"Pass an instance of the module, such as {policy.__name__}(), and not its class")
         super().__init__(
             MlpPolicy if policy == "auto" else policy, env, learning_rate, dict(policy_kwargs or {}), stats_window_size,
             tensorboard_log, verbose, device, support_multi_env=True, seed=seed,
@@ -109,6 +119,23 @@ class ThetaAlgorithm(Checkpointed):
                 raise ValueError("`env` is None: pass an environment or its id")
             self._setup_model()
 
+    @classmethod
+    def from_model(cls, model: BaseAlgorithm, env: Any = None, vec_normalize: Any = None, **kwargs: Any) -> Self:
+        """
+        A new model whose deterministic actions are those of a trained one.
+
+        :param model: A PPO, A2C, SAC, TD3, DDPG, DQN or ARS model, or one of ours. It is not changed.
+        :param env: By default, that model's.
+        :param vec_normalize: The model's ``VecNormalize`` or its file, if the model was loaded without it. The new
+            policy takes over its statistics and reads raw observations, unless ``env`` applies them.
+        :param kwargs: Arguments of this class.
+        """
+        return model_from(cls, model, env, vec_normalize, kwargs)
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return BaseAlgorithm._wrap_env(GymVectorEnv(env) if is_vector_env(env) else env, verbose, monitor_wrapper)
+
     # What a subclass supplies.
 
     @abstractmethod
@@ -134,6 +161,14 @@ class ThetaAlgorithm(Checkpointed):
 
     def _check_arguments(self) -> None:
         check_number("gamma", self.gamma, 0, 1)
+
+    @property
+    def exploration(self) -> ActionNoise:
+        return ActionNoise()
+
+    def _notice_weights(self) -> None:
+        """The user has written to theta."""
+        self.policy.anchor()
 
     def _check_memory(self) -> None:
         """Refuse settings under which training would not fit in memory."""
@@ -285,7 +320,7 @@ class ThetaAlgorithm(Checkpointed):
         """As SB3's, except that restarting the counters does not by itself reset the environments."""
         assert self.env is not None
         if self._theta_checksum not in (None, self._checksum()):
-            self.policy.anchor()
+            self._notice_weights()
         restarts = reset_num_timesteps and (self._collector is None or self._collector.watch.awaits_reset(self.env))
         if restarts or self._last_obs is None or not self._can_resume():
             self._collector = self._last_obs = None

@@ -10,9 +10,10 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_pbvf.checks import check_finite
+from sb3_pbvf.common.gym_vector import GymVectorEnv
 from sb3_pbvf.common.resets import ResetWatch
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.actor import Actor
+from sb3_pbvf.policies.actor import ActionNoise, make_actor
 from sb3_pbvf.policies.network import ThetaBatch
 
 # The rollout buffer's limits, which bound its memory even if no episode ends.
@@ -47,8 +48,10 @@ class Learner(Protocol):
     env: VecEnv | None
     rng: np.random.Generator
     num_timesteps: int
-    #: Of Gaussian noise added to the actions.
-    action_std: float
+
+    @property
+    def exploration(self) -> ActionNoise:
+        """For the policies that run next."""
 
     def next_policy(self) -> tuple[ThetaBatch, float]:
         """The next policy to run, and for how many steps; infinity means until its episode ends."""
@@ -83,7 +86,7 @@ class CallbackLocals(dict):
         return obs_as_tensor(value, self["self"].device) if key == "obs_tensor" else value
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
 
 def close_episode(flat_obs: np.ndarray, final_obs: Any, terminated: bool, flatten: Callable[[Any], np.ndarray]) -> bool:
@@ -110,18 +113,21 @@ class VecEnvCollector:
         self.learner, self.obs, self.n_parallel = learner, obs, env.num_envs
         self.layout, action_dist, n_envs = learner.policy.layout, learner.policy.action_dist, env.num_envs
         self.watch = ResetWatch(env)
-        self.actor = Actor(learner.policy.network, n_envs, learner.rng, learner.action_std)
+        self.actor = make_actor(learner.policy.network, n_envs, learner.rng)
         # The actor computes in double precision, and NumPy is fastest when it need not cast.
         dtype = self.layout.dtype if self.layout.has_images else np.dtype(np.float64)
         self.length = int(np.clip(ROLLOUT_BYTES / (n_envs * self.layout.size * dtype.itemsize), 1, ROLLOUT_STEPS))
         self.flat_obs = np.zeros((self.length + 1, n_envs, self.layout.size), dtype)
         self.actions: np.ndarray = np.zeros((self.length, n_envs, action_dist.action_size), action_dist.action_dtype)
-        self.rewards: list[list[float]] = []
+        self.rewards = np.zeros((self.length, n_envs))
         self._cut_views()
         self.flat_obs[0] = self.layout.flatten(obs)
         check_finite("an observation from the environment's reset", self.flat_obs[0])
         self.time = self.clock = 0  # In the rollout buffer, and in all.
-        self.segment_starts = [0] * n_envs
+        #: A simulator whose environments spend a step on resetting. A segment then starts after that step.
+        self.simulator = env.unwrapped if isinstance(env.unwrapped, GymVectorEnv) else None
+        resetting = set(self.simulator.resetting if self.simulator else ())
+        self.segment_starts = [int(index in resetting) for index in range(n_envs)]
         self.is_first: list[bool] = episode_starts.tolist()
         self.episodes = np.where(episode_starts, np.cumsum(episode_starts) - 1, PARTIAL).tolist()
         self.n_started = sum(self.is_first)
@@ -157,8 +163,8 @@ class VecEnvCollector:
         learner, env, watch = self.learner, self.learner.env, self.watch
         assert env is not None
         vec_normalize = unwrap_vec_normalize(env)
-        flatten, is_flat, act, to_env = self.layout.flatten, self.layout.is_flat, self.actor.act, self.actor.to_env
-        obs_views, action_views, n_envs = self.obs_views, self.action_views, env.num_envs
+        flatten, is_flat, actor = self.layout.flatten, self.layout.is_flat, self.actor
+        obs_views, action_views, n_envs, simulator = self.obs_views, self.action_views, env.num_envs, self.simulator
         # SB3 stands this in for no callback at all.
         is_watched = type(callback) is not ConvertCallback or callback.callback is not None
         going_on, pauses, is_due, next_expiry = True, False, False, min(self.expiries)
@@ -173,14 +179,15 @@ class VecEnvCollector:
                     self._draw()
                     next_expiry = min(self.expiries)
                 own_actions, obs = action_views[time], self.obs
-                own_actions[...] = act(obs_views[time])
-                actions = to_env(own_actions)
+                own_actions[...] = actor.act(obs_views[time])
+                actions = actor.to_env(own_actions)
+                n_steps = n_envs if simulator is None else n_envs - len(simulator.resetting)
                 watch.stepping = True
                 new_obs, rewards, dones, infos = env.step(actions)
                 watch.stepping = False
                 raw_rewards = None if vec_normalize is None else _reward_record(vec_normalize)
                 obs_views[time + 1][...] = new_obs if is_flat else flatten(new_obs)
-                learner.num_timesteps += n_envs
+                learner.num_timesteps += n_steps
                 if is_watched:
                     self.open_step = new_obs, rewards, dones, infos, raw_rewards
                     step = {"obs_tensor": obs, "actions": actions, "new_obs": new_obs}
@@ -188,11 +195,11 @@ class VecEnvCollector:
                     callback.update_locals(step)
                     going_on = callback.on_step()
                     rewards = dict.get(callback.locals, "rewards", rewards)
-            self.rewards.append((rewards if raw_rewards is None else _unnormalised(rewards, raw_rewards)).tolist())
+            self.rewards[time] = rewards if raw_rewards is None else _unnormalised(rewards, raw_rewards)
             self.obs, self.time, self.clock, self.open_step = new_obs, time + 1, self.clock + 1, None
             pauses = learner.record_step(new_obs, dones)
-            if True in dones.tolist() or self.clock >= next_expiry or self.time == self.length:
-                self._end_segments(dones, infos)
+            if np.count_nonzero(dones) or self.clock >= next_expiry or self.time == self.length:
+                self._end_segments(dones, infos, self.clock >= next_expiry)
                 is_due = learner.update_is_due()
         if pauses or not is_due or not going_on or watch.disturbed:
             self._flush()
@@ -204,12 +211,14 @@ class VecEnvCollector:
             self.expiries[index] = self.clock + duration
             self.actor.assign(index, self.policies[index])
         self.waiting.clear()
+        self.actor.set_noise(self.learner.exploration)
 
-    def _end_segments(self, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        for index, done in enumerate(dones.tolist()):
-            expiry = self.expiries[index]
+    def _end_segments(self, dones: np.ndarray, infos: list[dict[str, Any]], any_expires: bool) -> None:
+        for index in range(self.n_parallel) if any_expires else dones.nonzero()[0].tolist():
+            expiry, done = self.expiries[index], dones[index]
             if done:
                 self._hand_over(index, infos[index])
+                self.segment_starts[index] += bool(self.simulator and self.simulator.resetting)
                 self.episodes[index] = self.n_started
                 self.n_started += 1
                 self.learner.record_episode(infos[index])
@@ -225,17 +234,14 @@ class VecEnvCollector:
         self.flat_obs[0] = self.flat_obs[self.time]
         if self.open_step:
             self.flat_obs[1], self.actions[0] = self.flat_obs[self.time + 1], self.actions[self.time]
-        self.time, self.rewards, self.segment_starts = 0, [], [0] * self.n_parallel
+        self.time, self.segment_starts = 0, [start - self.time for start in self.segment_starts]
 
     def _hand_over(self, index: int, final_info: dict[str, Any] | None = None) -> None:
         start, end = self.segment_starts[index], self.time
-        if start == end:
+        if start >= end:
             return
         flat_obs = self.flat_obs[start : end + 1, index].astype(self.layout.dtype)
-        actions, rewards = (
-            self.actions[start:end, index].copy(),
-            np.array([own[index] for own in self.rewards[start:end]], float),
-        )
+        actions, rewards = self.actions[start:end, index].copy(), self.rewards[start:end, index].copy()
         first, done, terminated, has_final_obs = self.is_first[index], final_info is not None, False, True
         self.segment_starts[index], self.is_first[index] = end, done
         if final_info is not None:

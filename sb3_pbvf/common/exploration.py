@@ -3,6 +3,7 @@
 import numpy as np
 
 from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.module_network import ModuleNetwork
 from sb3_pbvf.policies.network import Network, ThetaBatch
 
 # How far along a direction its effect is measured: clear of rounding errors, and short enough to be nearly linear.
@@ -32,13 +33,15 @@ class Perturber:
         self.policy, self.network, self.rng = policy, policy.network, rng
         self.shape = self.network.fan_in_scale() if scale_noise else np.ones(self.network.size, np.float32)
         self.full_shape, self.unit = self.shape, 1.0
+        self.is_measured = scale_noise and isinstance(self.network, ModuleNetwork)
         self.is_bias, self.is_last, self.is_hidden_dense, self.is_hidden = np.zeros((4, self.network.size), bool)
         for _, bias in self.network.views(self.is_bias[None]).layers:
             bias[...] = True
         first, last, free = (self.network.slices[index].start for index in (1, -3, -1))
         self.is_last[last:free], self.is_hidden_dense[first:last], self.is_hidden[:last] = True, True, True
-        # On standardised observations, fan-in scaling alone calibrates a linear policy.
-        self.calibrates = scale_noise and not (self.network.is_linear and policy.normalizer.adaptive.all())
+        # On standardised observations, fan-in scaling alone calibrates a linear policy. A module measures itself.
+        is_calibrated = self.is_measured or (self.network.is_linear and policy.normalizer.adaptive.all())
+        self.calibrates = scale_noise and not is_calibrated
         self.sensitivity: float | None = None if self.calibrates else 1.0
 
     def reshape(self, bias_share: float, unit: float) -> None:
@@ -47,6 +50,8 @@ class Perturber:
 
         :param unit: The size of the outputs. The smaller it is, the less the hidden layers move them.
         """
+        if self.is_measured:
+            self.full_shape = self.network.fan_in_scale()
         self.unit = unit if self.calibrates else 1.0
         self.shape = np.where(self.is_bias, self.full_shape * bias_share, self.full_shape)
         self.shape[self.is_hidden] /= self.unit
@@ -61,6 +66,7 @@ class Perturber:
     def begin(self, first_obs: np.ndarray, typical_obs: np.ndarray | None) -> None:
         """Get ready to draw, from the observations after a reset and, if there are any, typical ones."""
         self.policy.prime(first_obs)
+        self.reshape(1.0, self.unit)
         self.calibrate(self.typical(typical_obs))
 
     def calibrate(self, obs: np.ndarray | None, centre: ThetaBatch | None = None) -> None:
@@ -82,4 +88,5 @@ class Perturber:
     def draw(self, std: float, mirrored: bool, centre: ThetaBatch | None = None) -> list[ThetaBatch]:
         """One policy, or a mirrored pair, around ``centre`` or the policy."""
         centre = centre or self.policy.snapshot()
-        return [centre._replace(theta=centre.theta + noise) for noise in self.noise(1, std, mirrored)]
+        thetas = self.network.project(centre.theta + self.noise(1, std, mirrored))
+        return [centre._replace(theta=theta[None]) for theta in thetas]

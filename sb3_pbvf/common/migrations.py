@@ -89,6 +89,8 @@ def _from_format_1(model: Any) -> None:
     if model.policy_kwargs.get("features_extractor_class"):
         policy_kwargs.pop("features_extractor_kwargs", None)
     model.defaults = defaults | {"policy_kwargs": policy_kwargs | defaults["policy_kwargs"]}
+    if "transitions_per_step" in defaults:
+        model.critic_type = "neural"
     model._critic_gamma, model._theta_checksum = getattr(model, "gamma", None), None
 
 

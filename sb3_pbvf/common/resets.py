@@ -5,6 +5,8 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
+from sb3_pbvf.common.gym_vector import GymVectorEnv
+
 
 class _WatchedReset:
     """Stands in for one object's ``reset`` method."""
@@ -28,6 +30,8 @@ class _WatchedReset:
 def _targets(env: VecEnv) -> list[tuple[Any, bool]]:
     """What can be reset from this process: the VecEnv, and each environment both with and without its wrappers."""
     base = env.unwrapped
+    if isinstance(base, GymVectorEnv):
+        return [(base, False), (base.innermost, False)]
     envs = base.envs if isinstance(base, DummyVecEnv) else []
     return [(base, False), *((own.unwrapped, False) for own in envs), *((own, True) for own in envs)]
 

@@ -5,6 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pbvf.checks import check_finite
 from sb3_pbvf.policies import ThetaPolicy
@@ -27,6 +29,14 @@ class Candidates(Protocol):
     def thetas_like(self, policy: ThetaPolicy) -> th.Tensor:
         """The thetas (policies, parameters) with which ``policy`` would act as they do."""
 
+    def act(self, obs: th.Tensor, rng: Any) -> th.Tensor:
+        """Features of the actions that each draws on flat observations of its own, (policies, states, size)."""
+
+    def chunks(self, size: int) -> Sequence[Candidates]:
+        """The same policies, at most ``size`` at a time."""
+
+    def __len__(self) -> int: ...
+
 
 class ThetaCandidates:
     """
@@ -36,7 +46,18 @@ class ThetaCandidates:
     """
 
     def __init__(self, policy: ThetaPolicy, batch: ThetaBatch | None = None, known: Any = (None, None)) -> None:
-        self.network, self.batch, self.known = policy.network, batch or policy.current(), known
+        self.policy, self.network, self.batch, self.known = policy, policy.network, batch or policy.current(), known
+
+    def __len__(self) -> int:
+        return len(self.batch.theta)
+
+    def chunks(self, size: int) -> list[ThetaCandidates]:
+        return [ThetaCandidates(self.policy, piece) for piece in self.batch.chunks(size)]
+
+    def act(self, obs: th.Tensor, rng: Any) -> th.Tensor:
+        dist, outputs = self.network.action_dist, self.network.outputs(self.batch, obs.to(self.batch.theta.device))
+        actions = dist.sample(to_numpy(outputs), rng).astype(dist.action_dtype)
+        return dist.features(th.as_tensor(actions, device=obs.device))
 
     def behaviour(self, obs: th.Tensor) -> th.Tensor:
         if obs is self.known[0]:
@@ -53,17 +74,33 @@ class ThetaCandidates:
 
 
 class ForeignCandidate:
-    """Anything with SB3's ``predict``, seen through its actions."""
+    """
+    Anything with SB3's ``predict``, seen through its actions.
 
-    def __init__(self, policy: Any, owner: ThetaPolicy) -> None:
-        self.policy, self.owner = policy, owner
+    :param wrappers: The VecNormalize through which the critic's observations came, and the one that the policy reads.
+    """
+
+    def __init__(self, policy: Any, owner: ThetaPolicy, wrappers: tuple[Any, Any]) -> None:
+        self.policy, self.owner, self.wrappers = policy, owner, wrappers
+
+    def __len__(self) -> int:
+        return 1
+
+    def chunks(self, size: int) -> list[ForeignCandidate]:
+        return [self]
+
+    def act(self, obs: th.Tensor, rng: Any = None) -> th.Tensor:
+        dist, observations = self.owner.action_dist, self.owner.layout.unflatten(to_numpy(obs[0]))
+        ours, theirs = self.wrappers
+        observations = ours.unnormalize_obs(observations) if ours else observations
+        observations = theirs.normalize_obs(observations) if theirs else observations
+        actions = np.asarray(self.policy.predict(observations, deterministic=not dist.stochastic)[0])
+        return dist.features(th.as_tensor(dist.from_env(actions), device=obs.device))[None]
 
     def behaviour(self, obs: th.Tensor) -> th.Tensor:
         dist = self.owner.action_dist
         n_samples = _N_SAMPLES if dist.stochastic else 1
-        observations = self.owner.layout.unflatten(np.tile(to_numpy(obs), (n_samples, 1)))
-        actions = np.asarray(self.policy.predict(observations, deterministic=not dist.stochastic)[0])
-        features = dist.features(th.as_tensor(dist.from_env(actions), device=obs.device)).unflatten(0, (n_samples, -1))
+        features = self.act(obs.repeat(n_samples, 1)[None])[0].unflatten(0, (n_samples, -1))
         return th.cat([features.mean(0), features.std(0, correction=0)], -1)[None, :, : dist.behaviour_size]
 
     def thetas_like(self, policy: ThetaPolicy) -> th.Tensor:
@@ -82,18 +119,25 @@ def as_thetas(name: str, values: Any, size: int) -> np.ndarray:
     return thetas
 
 
-def candidates_of(policies: Any, owner: ThetaPolicy) -> list[Candidates]:
-    """From thetas of the owner's architecture, a model or a policy, or a list of any of these."""
+def candidates_of(policies: Any, owner: ThetaPolicy, wrapper: VecNormalize | None = None) -> list[Candidates]:
+    """
+    From thetas of the owner's architecture, a model or a policy, or a list of any of these.
+
+    :param wrapper: The owner's. A model that has no environment is taken to read what the owner reads.
+    """
     if hasattr(policies, "predict"):
         for name in "observation_space", "action_space":
             if (space := getattr(policies, name, getattr(owner, name))) != getattr(owner, name):
                 raise ValueError(f"A policy's {name} is {space}, and the critic's {getattr(owner, name)}")
         inner = getattr(policies, "policy", policies)
-        is_alike = isinstance(inner, ThetaPolicy) and inner.acts_like(owner)
-        return [ThetaCandidates(inner) if is_alike else ForeignCandidate(policies, owner)]
+        has_env = isinstance(policies, BaseAlgorithm) and policies.env is not None
+        theirs = policies.get_vec_normalize_env() if has_env else wrapper
+        wrappers = [own if own and own.norm_obs and theirs is not wrapper else None for own in (wrapper, theirs)]
+        is_alike = isinstance(inner, ThetaPolicy) and inner.acts_like(owner) and not any(wrappers)
+        return [ThetaCandidates(inner) if is_alike else ForeignCandidate(policies, owner, (wrappers[0], wrappers[1]))]
     if isinstance(policies, Sequence):
         if any(hasattr(own, "predict") or getattr(own, "ndim", 0) == 2 for own in policies):
-            return [candidates for own in policies for candidates in candidates_of(own, owner)]
+            return [candidates for own in policies for candidates in candidates_of(own, owner, wrapper)]
         policies = [to_numpy(theta) if isinstance(theta, th.Tensor) else theta for theta in policies]
     thetas = th.as_tensor(as_thetas("policies", policies, owner.network.size), device=owner.device)
     return [ThetaCandidates(owner, owner.current(piece)) for piece in thetas.split(_CHUNK)]

@@ -66,7 +66,7 @@ class FlatEncoding(Encoding):
         self.size = policy.network.size
 
     def forward(self, policies: Candidates) -> th.Tensor:
-        return policies.thetas_like(self.policy)
+        return self.policy.network.standardise(policies.thetas_like(self.policy))
 
 
 class ProbingEncoding(Encoding):

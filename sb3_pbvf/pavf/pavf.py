@@ -8,15 +8,15 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_pbvf.checks import check_flag, check_number
+from sb3_pbvf.checks import check_flag
 from sb3_pbvf.critics.encodings import Encoding
 from sb3_pbvf.parameter_based import with_overrides
-from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies import PolicyLike
 from sb3_pbvf.td.algorithm import TemporalDifferenceAlgorithm
 from sb3_pbvf.td.buffer import Transitions
 from sb3_pbvf.td.critic import TransitionCritic
 from sb3_pbvf.td.equations import actor_objective
-from sb3_pbvf.td.settings import PAPER
+from sb3_pbvf.td.settings import PAPER, RELABEL_STD
 
 
 class PAVF(TemporalDifferenceAlgorithm):
@@ -35,32 +35,33 @@ class PAVF(TemporalDifferenceAlgorithm):
 
     def __init__(
         self,
-        policy: str | type[ThetaPolicy],
+        policy: PolicyLike,
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1.5e-3,
-        critic_learning_rate: float | Schedule = 4e-3,
-        delta_std: float | Schedule = 0.3,
+        learning_rate: float | Schedule = 2e-3,
+        critic_learning_rate: float | Schedule = 3e-3,
+        delta_std: float | Schedule = 0.6,
         scale_noise: bool = True,
         resample_freq: int | None = 50,
         theta_gradient: bool = True,
-        relabel_std: float | None = 0.2,
-        action_std: float = 0.15,
+        relabel_std: float | None = RELABEL_STD,
+        action_std: float = 0.25,
         encoding: str | type[Encoding] = "probing",
         n_probes: int = 32,
         buffer_size: int | None = None,
         learning_starts: int = 500,
-        batch_size: int = 192,
+        batch_size: int = 128,
         actor_batch_size: int | None = None,
         train_freq: int | tuple[int, str] = 50,
         gradient_steps: int | None = None,
-        policy_delay: int = 2,
+        policy_delay: int = 1,
         gamma: float = 0.99,
         n_steps: int = 5,
-        tau: float = 0.6,
-        target_update_interval: int = 14,
+        tau: float = 0.05,
+        target_update_interval: int = 1,
         saturation_coef: float = 4e-3,
         critic_kwargs: dict[str, Any] | None = None,
         critic_class: type[TransitionCritic] | None = None,
+        critic_type: str | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -74,7 +75,7 @@ class PAVF(TemporalDifferenceAlgorithm):
             policy, env, learning_rate=learning_rate, critic_learning_rate=critic_learning_rate, gamma=gamma,
             delta_std=delta_std, scale_noise=scale_noise, encoding=encoding, n_probes=n_probes, buffer_size=buffer_size,
             gradient_steps=gradient_steps, batch_size=batch_size, critic_class=critic_class,
-            critic_kwargs=critic_kwargs, resample_freq=resample_freq, relabel_std=relabel_std,
+            critic_type=critic_type, critic_kwargs=critic_kwargs, resample_freq=resample_freq, relabel_std=relabel_std,
             learning_starts=learning_starts, actor_batch_size=actor_batch_size, train_freq=train_freq,
             policy_delay=policy_delay, n_steps=n_steps, tau=tau, target_update_interval=target_update_interval,
             saturation_coef=saturation_coef, stats_window_size=stats_window_size, tensorboard_log=tensorboard_log,
@@ -82,7 +83,7 @@ class PAVF(TemporalDifferenceAlgorithm):
         )  # fmt: skip
 
     @classmethod
-    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> PAVF:
+    def paper(cls, policy: PolicyLike, env: GymEnv | str, **kwargs: Any) -> PAVF:
         """The published algorithm, with its settings for MountainCarContinuous. Keywords replace them."""
         own = {"critic_learning_rate": 1e-3, "gamma": 0.99, "action_std": 0.0}
         return cls(policy, env, **with_overrides(PAPER | own, kwargs))
@@ -90,7 +91,6 @@ class PAVF(TemporalDifferenceAlgorithm):
     def _check_arguments(self) -> None:
         super()._check_arguments()
         check_flag("theta_gradient", self.theta_gradient)
-        check_number("action_std", self.action_std)
 
     def _setup_algorithm(self) -> None:
         if self.policy.action_dist.stochastic:

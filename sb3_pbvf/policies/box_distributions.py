@@ -43,23 +43,25 @@ class BoxDistribution(ActionDistribution):
     def __init__(self, space: spaces.Box, squash: bool) -> None:
         super().__init__()
         self.rounds = not np.issubdtype(space.dtype, np.floating)
-        self.saturates = squash
+        self.saturates = self.applies_tanh = squash
         self.squash, self.batch_shape, self.dtype = squash, (-1, *space.shape), space.dtype
         # Shaped as one environment's action in a rollout: NumPy is fastest when it need not broadcast.
         self.real_dtype = np.dtype(np.float64) if self.rounds else space.dtype
         self.low, self.high = (bound.reshape(1, -1).astype(self.real_dtype) for bound in (space.low, space.high))
         self.action_size = self.feature_size = self.low.size
         self.behaviour_size = self.action_size * (2 if self.stochastic else 1)
-        self.initial_bias = np.zeros(self.action_size)
+        self.initial_bias, self.mean_outputs = np.zeros(self.action_size), slice(self.action_size)
         ones = np.ones_like(self.low)
         self.centre = self.low / 2 + self.high / 2 if squash else 0 * ones
         self.radius = self.high / 2 - self.low / 2 + 0.5 * self.rounds if squash else ones
+        #: The radius, or one where the bounds are equal.
+        self.divisor = np.where(self.radius > 0, self.radius, 1)
         self.rescales = bool(self.centre.any() or (self.radius != 1).any())
         low, high = (-ones, ones) if squash else (self.low, self.high)
         self.own_bounds = low.ravel().astype(np.float32), high.ravel().astype(np.float32)
 
     def _mean(self, outputs: Array) -> Array:
-        if not self.squash:
+        if not self.applies_tanh:
             return outputs
         return np.tanh(outputs) if isinstance(outputs, np.ndarray) else outputs.tanh()
 
@@ -75,21 +77,25 @@ class BoxDistribution(ActionDistribution):
 
     def sender(self, exact: bool) -> Callable[[np.ndarray], np.ndarray]:
         is_simple = self.dtype == np.float32 and len(self.batch_shape) == 2 and np.array_equal(-self.low, self.high)
-        if not (is_simple and exact and self.squash and not self.stochastic):
+        if not (is_simple and exact and self.applies_tanh and not self.stochastic):
             return self.to_env
         # Stretched over symmetric bounds, a tanh is already within them, unless it is NaN.
         return partial(_stretch, self.low, self.high) if self.rescales else partial(np.fmax, self.low)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         offsets = actions.reshape(-1, self.action_size) - self.centre
-        return (offsets / np.where(self.radius > 0, self.radius, 1)).astype(np.float32)
+        return (offsets / self.divisor).astype(np.float32)
+
+    def outputs_for(self, actions: th.Tensor) -> th.Tensor:
+        """``from_env`` for a module's actions. Some values of its parameters may give NaN, as under a square root."""
+        return ((actions - like(self.centre, actions)) / like(self.divisor, actions)).float().nan_to_num(-1, 1, -1)
 
     def features(self, actions: th.Tensor) -> th.Tensor:
         return clip(actions, *self.own_bounds)
 
     def behaviour(self, outputs: th.Tensor) -> th.Tensor:
         if not self.stochastic:
-            return self._mean(outputs) if self.squash else self.features(outputs)
+            return self._mean(outputs) if self.applies_tanh else self.features(outputs)
         distribution = self.distribution(outputs)
         return th.cat([self.features(distribution.mean), distribution.stddev], -1)
 
@@ -106,6 +112,7 @@ class GaussianDistribution(BoxDistribution):
     def __init__(self, space: spaces.Box, squash: bool, log_std_init: float, state_dependent: bool = False) -> None:
         super().__init__(space, squash)
         log_std = np.full(self.action_size, log_std_init)
+        self.log_std_outputs = slice(self.action_size, 2 * self.action_size)
         if state_dependent:
             self.initial_bias = np.concatenate([self.initial_bias, log_std])
         else:
@@ -115,7 +122,7 @@ class GaussianDistribution(BoxDistribution):
         return self._mean(outputs[..., : self.action_size])
 
     def _deviations(self, outputs: Array) -> Array:
-        return _std(outputs[..., self.action_size : 2 * self.action_size])
+        return _std(outputs[..., self.log_std_outputs])
 
     def sample(self, outputs: Array, rng: Any) -> Array:
         """Of tensors, the draw is differentiable."""
@@ -162,6 +169,7 @@ class MixtureDistribution(BoxDistribution):
         means = np.repeat(np.linspace(-_MIXTURE_SPREAD, _MIXTURE_SPREAD, n_components), self.action_size)
         self.initial_bias = np.concatenate([np.zeros(n_components), means])
         self.initial_free = np.full(len(means), log_std_init)
+        self.mean_outputs, self.log_std_outputs = slice(n_components, None), slice(len(self.initial_bias), None)
 
     def _split(self, outputs: Array) -> tuple[Array, Array, Array]:
         rest = outputs[..., self.n_components :].reshape(*outputs.shape[:-1], 2, self.n_components, self.action_size)

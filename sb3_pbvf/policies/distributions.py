@@ -37,6 +37,8 @@ class ActionDistribution(nn.Module, ABC):
     #: Initial values of the outputs that depend on the state, and of those after them that do not.
     initial_bias: np.ndarray
     initial_free = np.zeros(0)
+    #: The outputs that are log standard deviations.
+    log_std_outputs = slice(0)
 
     @abstractmethod
     def mode(self, outputs: Array) -> Array:
@@ -45,6 +47,11 @@ class ActionDistribution(nn.Module, ABC):
     def sample(self, outputs: Array, rng: Any) -> Array:
         """A draw from ``distribution``, in NumPy because building a torch distribution outlasts most steps."""
         return self.mode(outputs)
+
+    def explore(self, outputs: np.ndarray, std: float, rng: np.random.Generator) -> np.ndarray:
+        """``sample`` with further Gaussian noise."""
+        actions = self.sample(outputs, rng)
+        return actions + rng.normal(0, std, actions.shape)
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
         raise ValueError("A deterministic policy has no action distribution")
@@ -104,7 +111,7 @@ class SoftmaxDistribution(ActionDistribution):
             counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             self.start = np.ravel(space.start).astype(np.int64)
         self.start = self.start.reshape(1, -1)
-        self.action_size, self.n_choices = len(counts), int(counts.max())
+        self.action_size, self.n_choices, self.counts = len(counts), int(counts.max()), counts
         # Components with fewer choices are padded, so that all are handled as one array.
         padded = np.arange(self.n_choices) >= counts[:, None]
         self.padding = np.where(padded, -1e30, 0).astype(np.float32) if padded.any() else None
@@ -126,6 +133,9 @@ class SoftmaxDistribution(ActionDistribution):
         if self.stochastic:
             outputs = outputs * self.inverse_temperature.item() + rng.gumbel(size=outputs.shape)
         return self.mode(outputs)
+
+    def explore(self, outputs: np.ndarray, std: float, rng: np.random.Generator) -> np.ndarray:
+        return self.sample(outputs + rng.normal(0, std, outputs.shape), rng)
 
     def distribution(self, outputs: th.Tensor) -> distributions.Distribution:
         logits = self._logits(outputs * self.inverse_temperature)
@@ -154,3 +164,22 @@ class SoftmaxDistribution(ActionDistribution):
     def sample_features(self, behaviour: th.Tensor, n: int, rng: np.random.Generator) -> th.Tensor:
         bounds = behaviour.unflatten(-1, (self.action_size, self.n_choices)).cumsum(-1)[..., :-1]
         return self.features((strata(n, self.action_size, rng).to(bounds.device)[..., None] > bounds).sum(-1))
+
+
+class ChoiceDistribution(SoftmaxDistribution):
+    """For a module that gives the discrete actions themselves. Its outputs are their one-hot features."""
+
+    saturates = False
+
+    def __init__(self, space: spaces.Space) -> None:
+        super().__init__(space, stochastic=False, inverse_temperature=1.0)
+        self.smooths_choices = False
+
+    def outputs_for(self, actions: th.Tensor) -> th.Tensor:
+        """Of the nearest members of the space to actions (..., action_size)."""
+        choices = (actions.double() - like(self.start[0], actions)).nan_to_num().round().clamp_min(0)
+        choices = choices.minimum(like(self.counts - 1, actions))
+        return (choices[..., None] == th.arange(self.n_choices)).flatten(-2).float()
+
+    def behaviour(self, outputs: th.Tensor) -> th.Tensor:
+        return outputs

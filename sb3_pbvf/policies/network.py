@@ -66,6 +66,8 @@ class Network:
     :param extractor: A template: its own weights serve only as initial values.
     """
 
+    is_bounded = False
+
     def __init__(
         self,
         layout: ObservationLayout,
@@ -116,6 +118,21 @@ class Network:
         fan_ins += [i + 1 for i, _ in self.shapes for _ in range(2)] + [self.shapes[-1][0] + 1]
         return (np.repeat(fan_ins, self.extractor_sizes + self.sizes[1:]) ** -0.5).astype(np.float32)
 
+    def step_scale(self) -> np.ndarray:
+        """For each parameter, its share of a step in which Adam moves all of a unit's weights at once."""
+        return self.fan_in_scale() ** 2
+
+    def standardise(self, thetas: th.Tensor) -> th.Tensor:
+        """In units in which all parameters are comparable, as dense layers' are already."""
+        return thetas
+
+    def project(self, thetas: Array) -> Array:
+        """The nearest thetas within the parameters' bounds, of which dense layers have none."""
+        return thetas
+
+    def require_gradient(self, algorithm: str) -> None:
+        """Refuse an algorithm that must differentiate the actions, if they have no gradient."""
+
     def views(self, theta: Array) -> Views:
         # One split has a cheaper backward pass than many slices.
         parts = (
@@ -126,6 +143,18 @@ class Network:
             for k, (i, o) in enumerate(self.shapes)
         ]
         return Views(parts[0], layers, parts[-1][:, None])
+
+    def log_stds(self, theta: Array) -> Array:
+        """A view of the log standard deviations, or of their biases. Theta ends with a constant for each output."""
+        return theta[..., -self.n_outputs :][..., self.action_dist.log_std_outputs]
+
+    def runner(self, theta: th.Tensor) -> Callable[[th.Tensor], th.Tensor]:
+        """The map of one theta from standardised observations (states, size) to outputs, for many calls."""
+        views = self.views(theta[None])
+        if self.extractor is not None:
+            return lambda x: self.run(views, x[None])[0]
+        layers = [(weight.squeeze(0), bias.flatten()) for weight, bias in views.layers]
+        return partial(self.run, Views(None, layers, views.free.squeeze(0)))
 
     def outputs(self, policies: ThetaBatch, obs: Array) -> Array:
         """Outputs (policies, states, outputs) on flat observations (policies or 1, states, size)."""
@@ -142,6 +171,8 @@ class Network:
 
     def matches(self, other: Network) -> bool:
         """Whether a theta means the same to both."""
+        if type(other) is not type(self):
+            return False
         layouts = [
             (n.shapes, n.sizes, n.extractor_shapes, type(n.activation), type(n.action_dist)) for n in (self, other)
         ]
@@ -176,10 +207,14 @@ class Network:
         # A loop, because vmap refuses some modules and makes convolutions slower on a CPU.
         features = []
         for own, obs in zip(weights, x.expand(len(weights), -1, -1), strict=True):
-            pieces = zip(self.extractor_shapes.items(), own.split(self.extractor_sizes), strict=True)
-            named = {name: piece.view(shape) for (name, shape), piece in pieces}
+            named = self.extractor_weights(own)
             features.append(th.func.functional_call(self.extractor, named, (self.layout.split(obs),)))
         return th.stack(features)
+
+    def extractor_weights(self, values: th.Tensor) -> dict[str, th.Tensor]:
+        """By name, from one theta's part for the extractor."""
+        pieces = zip(self.extractor_shapes.items(), values.split(self.extractor_sizes), strict=True)
+        return {name: piece.view(shape) for (name, shape), piece in pieces}
 
     def rebase(self, policies: ThetaBatch, mean: th.Tensor, scale: th.Tensor) -> th.Tensor:
         """

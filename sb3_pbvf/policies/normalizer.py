@@ -45,7 +45,9 @@ class Normalizer(nn.Module):
     n_usual: th.Tensor
     #: Standardised values beyond this read as the mean. Where it is infinite, they are not clipped either.
     limit: th.Tensor
-    #: The lower and the upper clip.
+    #: Standardised values are clipped here, unless they have no ``limit``.
+    clip: th.Tensor
+    #: The lower and the upper clip of each component.
     clips: th.Tensor
     frozen: th.Tensor
     #: Whether the weights are a user's own, which must keep their behaviour as the statistics change.
@@ -61,6 +63,7 @@ class Normalizer(nn.Module):
             self.register_buffer(name, th.zeros(layout.size, dtype=th.float64))
         self.register_buffer("scale", th.tensor(layout.initial_scale))
         self.register_buffer("limit", th.full((layout.size,), th.inf, dtype=th.float64))
+        self.register_buffer("clip", th.tensor(CLIP, dtype=th.float64))
         self.register_buffer("frozen", th.tensor(False))
         self.register_buffer("anchored", th.tensor(False))
         self.register_buffer("clips", th.zeros(2, layout.size, dtype=th.float64), persistent=False)
@@ -68,14 +71,14 @@ class Normalizer(nn.Module):
 
     def _cache_bounds(self) -> None:
         limit = to_numpy(self.limit).copy()
-        high = np.where(np.isfinite(limit), np.minimum(limit, CLIP), np.inf)
+        high = np.where(np.isfinite(limit), np.minimum(limit, float(self.clip)), np.inf)
         self.clips.copy_(th.from_numpy(np.stack([-high, high])))
         #: For NumPy: the limit and the upper clip, or None if nothing is bounded.
         self.bounds = (limit, high) if np.isfinite(limit).any() else None
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         # Format 1 had no limits, and so acts as it did.
-        for name, value in ("usual", 0.0), ("n_usual", 0.0), ("limit", th.inf), ("anchored", False):
+        for name, value in ("usual", 0.0), ("n_usual", 0.0), ("limit", th.inf), ("anchored", False), ("clip", CLIP):
             if prefix + "count" in state_dict:
                 state_dict.setdefault(prefix + name, th.full_like(getattr(self, name), value))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
@@ -107,7 +110,7 @@ class Normalizer(nn.Module):
     def anchor(self) -> None:
         """Mark the weights as a user's own. Statistics that are still too young to trust no longer clip their input."""
         self.anchored.fill_(True)
-        if self.count < _TRUSTED_COUNT:
+        if self.count < _TRUSTED_COUNT and not self.frozen:
             self.adopt({"limit": np.full(len(self.adaptive), np.inf)})
 
     def observe(self, obs: np.ndarray) -> None:

@@ -54,6 +54,14 @@ class _Part:
             return self.categories(obs)
         return cast(obs, self.dtype) if obs.dtype is th.bool else obs
 
+    def restore(self, flat_obs: th.Tensor, dtype: th.dtype) -> th.Tensor:
+        if self.categories:
+            columns, values = self.categories.columns, self.categories.values
+            table = th.as_tensor((columns[:, None] == np.arange(self.n_values)) * values[:, None], dtype=th.float64)
+            return (flat_obs.double() @ table).round().long().reshape(-1, *self.space_shape)
+        # A copy, since a module may write to its input.
+        return flat_obs.to(dtype, copy=True).reshape(-1, *self.space_shape)
+
     def unflatten(self, flat_obs: np.ndarray) -> np.ndarray:
         values = self.categories.values[flat_obs.nonzero()[1]] if self.categories else flat_obs
         values = values.reshape(len(flat_obs), *self.space_shape)
@@ -81,6 +89,20 @@ class ObservationLayout:
         self.n_categorical = sum(part.n_values for part in parts if part.categories)
         self.initial_scale = np.repeat([part.scale for part in parts], self.widths)
 
+    @property
+    def balancing_weights(self) -> np.ndarray:
+        """For a critic's inputs. At full weight, an image's many pixels would drown an action's few numbers."""
+        return np.repeat([part.width**-0.5 if part.is_image else 1 for part in self.parts.values()], self.widths)
+
+    def categorical_groups(self) -> list[np.ndarray]:
+        """The places of each discrete component's choices in a flat observation."""
+        return [
+            start + np.flatnonzero(part.categories.columns == column)
+            for part, start in zip(self.parts.values(), np.cumsum([0, *self.widths]), strict=False)
+            if part.categories
+            for column in range(part.n_values)
+        ]
+
     def flatten(self, obs: Any) -> Array:
         """Flat observations (observations, size), from one observation or a batch."""
         if not self.is_dict:
@@ -103,6 +125,13 @@ class ObservationLayout:
         pieces = zip(self.parts.items(), np.split(flat_obs, np.cumsum(self.widths)[:-1], axis=1), strict=True)
         named = {key: part.unflatten(piece) for (key, part), piece in pieces}
         return named if self.is_dict else named[""]
+
+    def restore(self, flat_obs: th.Tensor, dtype: th.dtype) -> Any:
+        """``unflatten`` for a user's module: discrete values as integers, and all others in its ``dtype``."""
+        if not self.is_dict:
+            return self.parts[""].restore(flat_obs, dtype)
+        pieces = zip(self.parts.items(), flat_obs.split(self.widths, dim=1), strict=True)
+        return {key: part.restore(piece, dtype) for (key, part), piece in pieces}
 
     def split(self, flat_obs: th.Tensor) -> Any:
         """What SB3's ``preprocess_obs`` would hand to a feature extractor."""

@@ -40,6 +40,7 @@ from sb3_pbvf.policies.distributions import ActionDistribution, SoftmaxDistribut
 from sb3_pbvf.policies.network import Network, ThetaBatch
 from sb3_pbvf.policies.normalizer import Normalizer
 from sb3_pbvf.policies.observations import ObservationLayout
+from sb3_pbvf.policies.plain import PlainPolicy
 
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # The smallest side that NatureCNN's three convolutions leave a pixel of.
@@ -123,6 +124,20 @@ class ThetaPolicy(BasePolicy):
         self.layout = ObservationLayout(observation_space, normalize_images)
         self.normalizer = Normalizer(self.layout, normalize_observations)
         self.action_dist = self._make_action_dist()
+        self.network = self._make_network()
+        check_memory(
+            f"Training {self.network.size:,} parameters", _BYTES_PER_PARAMETER * self.network.size, "Narrow `net_arch`."
+        )
+        rng = np.random.default_rng(int(th.randint(2**62, ())))
+        self.theta = nn.Parameter(th.from_numpy(self.network.initial_theta(rng, init_gain)))
+        if extractor := self.network.extractor:
+            # Registered to be saved and to follow the device; only theta is trained.
+            self.extractor_template = extractor.requires_grad_(False)
+        fast: dict[str, Any] = {"fused": True} if optimizer_class is th.optim.Adam and not self.optimizer_kwargs else {}
+        self.optimizer = optimizer_class([self.theta], lr=float(lr_schedule(1)), **self.optimizer_kwargs, **fast)  # type: ignore[call-arg]
+
+    def _make_network(self) -> Network:
+        extractor_class = self.features_extractor_class
         only_flattens = extractor_class is FlattenExtractor or (
             extractor_class is CombinedExtractor and not self.layout.has_images
         )
@@ -138,17 +153,7 @@ class ThetaPolicy(BasePolicy):
             if isinstance(module, NatureCNN):
                 # As SB3's PPO does. Under torch's own initialisation its features barely depend on the image.
                 module.apply(partial(self.init_weights, gain=2**0.5))
-        self.network = Network(self.layout, self.normalizer, self.action_dist, net_arch, activation_fn, extractor)
-        check_memory(
-            f"Training {self.network.size:,} parameters", _BYTES_PER_PARAMETER * self.network.size, "Narrow `net_arch`."
-        )
-        rng = np.random.default_rng(int(th.randint(2**62, ())))
-        self.theta = nn.Parameter(th.from_numpy(self.network.initial_theta(rng, init_gain)))
-        if extractor:
-            # Registered to be saved and to follow the device; only theta is trained.
-            self.extractor_template = extractor.requires_grad_(False)
-        fast: dict[str, Any] = {"fused": True} if optimizer_class is th.optim.Adam and not self.optimizer_kwargs else {}
-        self.optimizer = optimizer_class([self.theta], lr=float(lr_schedule(1)), **self.optimizer_kwargs, **fast)  # type: ignore[call-arg]
+        return Network(self.layout, self.normalizer, self.action_dist, self.net_arch, self.activation_fn, extractor)
 
     def _make_action_dist(self) -> ActionDistribution:
         space, squash, distribution, log_std = (
@@ -221,17 +226,39 @@ class ThetaPolicy(BasePolicy):
         self.theta.data.copy_(vector)
         self.anchor()
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the last layer has no weights, as at the start. The policy then acts alike under any statistics."""
+        return not self.theta.data[self.network.slices[-3]].any()
+
+    @property
+    def has_fresh_noise(self) -> bool:
+        """Whether its standard deviations, if it has any, are still the initial ones."""
+        return bool((self.network.log_stds(self.theta.data) == self.log_std_init).all())
+
+    def step(self, last_share: float = 1.0) -> None:
+        """The optimizer's step, of which the last layer takes only a share where useful actions are small."""
+        *_, weights, biases, _ = self.network.slices
+        last = self.theta.data[weights.start : biases.stop]
+        before = None if last_share == 1 else last.clone()
+        self.optimizer.step()
+        if before is not None:
+            last.lerp_(before, 1 - last_share)
+
     def anchor(self) -> None:
         """Have the present weights keep their behaviour as the observation statistics change."""
-        # A last layer without weights, as every policy starts with, acts alike under any statistics.
-        if self.network.views(self.theta.data[None]).layers[-1][0].any():
+        if not self.is_fresh:
             self.normalizer.anchor()
             if self.network.extractor is not None:
                 # An extractor need not start with a dense layer, in which a change could be made up for.
                 self.normalizer.freeze()
 
-    def observe(self, flat_obs: np.ndarray) -> None:
-        """Add flat observations to the statistics. Weights that a user set are re-expressed, and act as before."""
+    def observe(self, flat_obs: np.ndarray, is_typical: bool = True) -> None:
+        """
+        Add flat observations to the statistics. Weights that a user set are re-expressed, and act as before.
+
+        :param is_typical: False if they may be far from those that this very policy meets.
+        """
         normalizer = self.normalizer
         if not normalizer.active:
             return
@@ -258,6 +285,10 @@ class ThetaPolicy(BasePolicy):
     def save(self, path: str) -> None:
         with replacing(path) as file:
             super().save(file)
+
+    def to_module(self) -> nn.Module:
+        """A plain module that maps a batch of raw observations to the deterministic actions."""
+        return PlainPolicy(self.network, self.theta)
 
     def current(self, theta: th.Tensor | None = None) -> ThetaBatch:
         """This policy, or other thetas (policies, parameters) under its statistics, as live tensors."""

@@ -52,8 +52,9 @@ class Scales(NamedTuple):
         return WIDEST_NOISE * min(self.step, 1) ** 0.5
 
 
-def rung_noise(number: int) -> float:
-    """The noise of the group of this number, while no rung has held."""
+def rung_noise(number: int, is_warm: bool = False) -> float:
+    """The noise of the group of this number, while no rung has held. A warm start tries the widest only once."""
+    number += (_WIDEST_RUNGS - 1) * is_warm
     first_descent = _WIDEST_RUNGS + _NARROWER_RUNGS
     place = number % (2 * first_descent + _NARROWER_RUNGS)
     place -= first_descent * (place >= first_descent)

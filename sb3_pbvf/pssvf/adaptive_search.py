@@ -5,10 +5,12 @@ import torch as th
 
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.module_network import ModuleNetwork
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.pssvf.adaptation import WIDEST_NOISE, Scales, after_duel, after_successes, rung_holds, rung_noise
 from sb3_pbvf.pssvf.episodes import UNGROUPED, EpisodeMemory
-from sb3_pbvf.pssvf.groups import Group, Role
+from sb3_pbvf.pssvf.equations import scale_gradient
+from sb3_pbvf.pssvf.groups import Group, Role, Trial
 from sb3_pbvf.pssvf.search import Search, SearchSettings
 
 # While the noise is above this share of its widest, only every so many groups run the unperturbed policies too. All do
@@ -30,6 +32,11 @@ _SOFTENING = 0.9
 _AVERAGING, _RAW_STEP = 5, 1.5
 # The steepest slope is forgotten over about a thousand episodes, four windows, so that a rare outcome's outlasts it.
 _SLOPE_DECAY = 0.999
+# After a warm start, a centre that loses a duel keeps this share of its distance from the model's policy. It would
+# otherwise wander off from the one region that is known to be good.
+_RETREAT = 0.7
+# Of a module's scales, per group.
+_SCALE_RATE = 1.5
 # Episodes per move of the model's policy, where no duel decides it: a group's.
 _EPISODES_PER_MOVE = 4
 
@@ -43,7 +50,7 @@ class AdaptiveSearch(Search):
 
     def __init__(self, perturber: Perturber, memory: EpisodeMemory, settings: SearchSettings) -> None:
         super().__init__(perturber, memory, settings)
-        self.scales = Scales()
+        self.scales = Scales(is_warm=not self.policy.is_fresh)
         #: The model's theta as the search left it.
         self.published = self.policy.snapshot().theta
         #: The statistics that it was made for, if they are not the present ones.
@@ -91,14 +98,17 @@ class AdaptiveSearch(Search):
     def _publish(self, change: np.ndarray) -> None:
         """Move the model's policy, and leave the centre where it is."""
         if self.settings.learning_rate:
-            self.published, self.offset = self.published + change, self.offset - change
+            self.published, self.offset = self.policy.network.project(self.published + change), self.offset - change
             self.policy.theta.data.copy_(th.from_numpy(self.published[0]))
 
-    def observe(self, obs: np.ndarray) -> None:
+    def _is_typical(self, trial: Trial) -> bool:
+        return not self.adapts or trial.role == (Role.CENTRE if trial.group.is_rung else Role.PUBLISHED)
+
+    def observe(self, obs: np.ndarray, is_typical: bool = True) -> None:
         # New statistics rewrite weights that a user has set.
         self.notice_writes()
         self.statistics = self.statistics or self.policy.snapshot()
-        super().observe(obs)
+        super().observe(obs, is_typical)
         self.published = to_numpy(self.policy.theta)[None].copy()
 
     def _keep_behaviour(self) -> None:
@@ -122,7 +132,7 @@ class AdaptiveSearch(Search):
     def plan(self, number: int) -> Group:
         group = super().plan(number)
         if self.on_ladder:
-            group.noise, group.is_rung = rung_noise(number), True
+            group.noise, group.is_rung = rung_noise(number, self.scales.is_warm), True
             group.roles = group.roles[: None if group.noise == WIDEST_NOISE else 2]
         if self.adapts and (self.is_careful or number % _CHECK_INTERVAL == _CHECK_INTERVAL - 1):
             group.roles = [Role.CENTRE, *[Role.PUBLISHED] * (not group.is_rung), *group.roles]
@@ -210,7 +220,7 @@ class AdaptiveSearch(Search):
             for episode in group.episodes:
                 episode.group = UNGROUPED if group.seed is None else group.number
             for obs in group.obs:
-                self.observe(obs)
+                self.observe(obs, is_typical=False)
         self.calibrate()
 
     def _hidden_biases(self) -> np.ndarray:
@@ -227,6 +237,10 @@ class AdaptiveSearch(Search):
     def _judge_noise(self, group: Group) -> None:
         if (rate := group.success_rate()) is not None:
             self.scales = after_successes(self.scales, rate, group.noise)
+        returns, network = np.array([group.returns[place] for place in group.shares]), self.policy.network
+        # A mirrored pair has the same squares, so it takes two pairs to compare any.
+        if isinstance(network, ModuleNetwork) and len(returns) > 2 and np.isfinite(returns).all():
+            network.correct_scales(_SCALE_RATE * scale_gradient(np.array([*group.shares.values()]), returns))
         outcomes = {*group.returns_of(Role.PERTURBED), *group.returns_of(Role.CENTRE)}
         if self.policy.action_dist.smooths_choices and self.noise >= self.scales.widest_noise and len(outcomes) == 1:
             # The centre chooses as before, and the noise can again change its choices.
@@ -243,6 +257,8 @@ class AdaptiveSearch(Search):
             self.followed = group.number
             way = self.offset if group.centre is None else group.centre - self.published
             self._publish(self.scales.following * way)
+        elif centre < published and self.scales.is_warm:
+            self.offset = self.offset * np.float32(_RETREAT)
 
     def step_share(self, gradient: th.Tensor, n_episodes: float, on_ranks: bool) -> float:
         """

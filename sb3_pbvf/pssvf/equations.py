@@ -72,3 +72,13 @@ def step_length(learning_rate: float, delta_std: float, n_episodes: float) -> fl
 def merged_updates(n_episodes: int, n_alone: int) -> float:
     """How many updates ``n_episodes`` that ran around one centre stand for, if ``n_alone`` earn one."""
     return min(max(n_episodes / n_alone, 1) ** _MERGING_EXPONENT, _MOST_UPDATES)
+
+
+def scale_gradient(squares: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """
+    Σₖ uₖ zₖ², for ranks u of the returns (episodes,) and squared perturbations z² (episodes, parameters).
+
+    This is the natural gradient of the noise's log scales, as in separable NES. It narrows the noise of a parameter
+    whose perturbations do harm with either sign.
+    """
+    return centred_ranks(returns) @ squares / max(squares.sum(1).mean(), 1e-30)

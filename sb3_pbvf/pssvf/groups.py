@@ -36,6 +36,8 @@ class Group:
     seed: int | None = None
     #: The centre's theta when it ran.
     centre: np.ndarray | None = None
+    #: For a module: each perturbation's squares, in units of the parameters' scales, by the index of its role.
+    shares: dict[int, np.ndarray] = field(default_factory=dict)
     #: A rung's episodes and observations, which training uses only if the rung is chosen.
     episodes: list[Episode] = field(default_factory=list)
     obs: list[np.ndarray] = field(default_factory=list)

@@ -134,8 +134,7 @@ def ascend(critic: Any, policy: ThetaPolicy, starts: th.Tensor, n_steps: int | N
     :param critic: Frozen, with an ``encoding``, and a ``score`` and its ``gradient`` for encodings.
     """
     n_steps = n_steps or _ASCENT_STEPS
-    # Adam moves all of a unit's weights at once, so each gets a share of the step.
-    scale = _ASCENT_RATE * th.as_tensor(policy.network.fan_in_scale(), device=policy.device) ** 2
+    scale = _ASCENT_RATE * th.as_tensor(policy.network.step_scale(), device=policy.device)
     moves = th.zeros_like(starts, requires_grad=True)
     optimizer = th.optim.Adam([moves], maximize=True, fused=True, **_ASCENT_ADAM)
     best, best_score = starts[0], -th.inf
@@ -149,7 +148,7 @@ def ascend(critic: Any, policy: ThetaPolicy, starts: th.Tensor, n_steps: int | N
         optimizer.param_groups[0]["lr"] = 1 - step / n_steps
         (moves.grad,) = th.autograd.grad(encodings, moves, critic.gradient(encodings.detach()))
         optimizer.step()
-    policy.theta.data.copy_(best)
+    policy.theta.data.copy_(policy.network.project(best))
 
 
 def add_data(memory: EpisodeMemory, data: Any) -> bool:

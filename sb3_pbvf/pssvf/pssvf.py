@@ -19,13 +19,14 @@ from sb3_pbvf.critics.candidates import Candidates
 from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding, make_encoding
 from sb3_pbvf.interrupts import complete
 from sb3_pbvf.parameter_based import ParameterBasedAlgorithm, read_arrays, with_overrides
-from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies import PolicyLike, ThetaPolicy
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.policies.observations import ObservationLayout
 from sb3_pbvf.pssvf.adaptation import WIDEST_NOISE
 from sb3_pbvf.pssvf.adaptive_search import AdaptiveSearch
 from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, episode_bytes, policies_of
 from sb3_pbvf.pssvf.equations import merged_updates, step_length
+from sb3_pbvf.pssvf.imitation import are_pairs, imitate
 from sb3_pbvf.pssvf.offline import N_STARTS, HistoryCritic, OutcomeEncoding, TrendCritic, add_data, ascend
 from sb3_pbvf.pssvf.search import SearchSettings
 from sb3_pbvf.pssvf.settings import DEFAULTS, PAPER
@@ -50,6 +51,8 @@ _BYTES_PER_PAIR = 40
 # Among few inputs, a nearly linear layer has few distinct features. So `init_gain` is at least so much over their
 # number, up to a limit beyond which the units saturate.
 _GAIN_TIMES_INPUTS, _MOST_GAIN = 7.2, 2.4
+# Of the episodes in the checkpoint of a large policy.
+_CHECKPOINT_BYTES = 16e6
 # Begins the names of the search's arrays in a checkpoint.
 _SEARCH = "search."
 
@@ -92,7 +95,7 @@ class PSSVF(ParameterBasedAlgorithm):
 
     def __init__(
         self,
-        policy: str | type[ThetaPolicy],
+        policy: PolicyLike,
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 0.1,
         delta_std: float | Schedule | str = "auto",
@@ -136,7 +139,7 @@ class PSSVF(ParameterBasedAlgorithm):
         )  # fmt: skip
 
     @classmethod
-    def paper(cls, policy: str | type[ThetaPolicy], env: GymEnv | str, **kwargs: Any) -> PSSVF:
+    def paper(cls, policy: PolicyLike, env: GymEnv | str, **kwargs: Any) -> PSSVF:
         """The published algorithm, with its settings for CartPole. Keywords replace them."""
         return cls(policy, env, **with_overrides(PAPER, kwargs))
 
@@ -156,7 +159,8 @@ class PSSVF(ParameterBasedAlgorithm):
         n_alone = self.n_episodes or self._episodes_for(self.defaults["n_episodes"]["steps"], new)
         n_updates = merged_updates(len(new), n_alone)
         length, taken = n_updates * step_length(search.settings.learning_rate, search.noise, n_alone), 0.0
-        for _ in range(n_steps := round(self.actor_steps * n_updates**0.5)):  # θ ← θ + α ∇θ V(θ)
+        length *= (boost := search.step_boost)
+        for _ in range(n_steps := round(self.actor_steps * n_updates**0.5 * boost**0.75)):  # θ ← θ + α ∇θ V(θ)
             gradient = critic.policy_gradient(th.as_tensor(search.centre().theta, device=self.device))
             taken += (own := length / n_steps * search.step_share(gradient, n_new / n_steps, critic.on_ranks))
             search.step(gradient, own)
@@ -328,7 +332,11 @@ class PSSVF(ParameterBasedAlgorithm):
     # Checkpoints.
 
     def _export_experience(self) -> dict[str, np.ndarray]:
-        return super()._export_experience() | {_SEARCH + name: own for name, own in self.search.export().items()}
+        arrays, n_bytes = super()._export_experience(), episode_bytes(self.policy)
+        if self.buffer_size is None and len(self.memory) * n_bytes > self.defaults["buffer_size"]["bytes"]:
+            # Only the window has made the memory so large.
+            arrays = {name: own[-max(int(_CHECKPOINT_BYTES / n_bytes), 2) :] for name, own in arrays.items()}
+        return arrays | {_SEARCH + name: own for name, own in self.search.export().items()}
 
     def _restore_experience(self, arrays: dict[str, np.ndarray]) -> None:
         if state := {name.removeprefix(_SEARCH): arrays.pop(name) for name in list(arrays) if name.startswith(_SEARCH)}:
@@ -355,7 +363,9 @@ class PSSVF(ParameterBasedAlgorithm):
         return self.critic.of_history(self.memory, (kind, by_outcome), make)
 
     @th.no_grad()
-    def _estimate(self, candidates: list[Candidates], obs: Any, action: Any) -> tuple[th.Tensor, th.Tensor | None]:
+    def _estimate(
+        self, candidates: list[Candidates], obs: Any, action: Any, with_std: bool
+    ) -> tuple[th.Tensor, th.Tensor | None]:
         if obs is not None or action is not None:
             raise ValueError("PSSVF's critic V(θ) takes no `obs` or `action`")
         critic = self._history_critic(by_outcome=True)
@@ -376,11 +386,13 @@ class PSSVF(ParameterBasedAlgorithm):
         Add recorded episodes to the kept ones, fit the critic to all, and ascend it. No environment step is taken.
 
         :param data: ``(theta, returns)`` arrays, a dict as ``recorded_episodes`` gives, or the path of either as an
-            .npz file or saved buffer.
+            .npz file or saved buffer; or a list of pairs, each of an agent of any architecture and its return.
         :param n_steps: Ascent steps.
         """
         check_count("n_steps", n_steps, optional=True)
         self._follow_gamma()
+        if are_pairs(data):
+            data = imitate(data, self._candidates, self.memory)
         if data is not None and add_data(
             self.memory, read_arrays(data) if isinstance(data, (str, os.PathLike)) else data
         ):

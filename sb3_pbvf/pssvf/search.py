@@ -11,7 +11,7 @@ from sb3_pbvf.common.exploration import Perturber, output_change
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.pssvf.episodes import ASIDE, UNGROUPED, EpisodeMemory, states_of
-from sb3_pbvf.pssvf.groups import Group, Groups, Role
+from sb3_pbvf.pssvf.groups import Group, Groups, Role, Trial
 
 # The biases' share of their noise at the start: little, but enough for the critic to learn which way they should go.
 _FIRST_BIAS_SHARE = 0.1
@@ -19,6 +19,10 @@ _FIRST_BIAS_SHARE = 0.1
 _TYPICAL_EPISODES = 8
 # A gradient moves the outputs far more than noise of its size does, so its effect is measured at this share of it.
 _GRADIENT_PROBE = 0.1
+# Steps are as long as `learning_rate` says from this many parameters on, and at most so many times longer below.
+_MANY_PARAMETERS, _MOST_BOOST = 100, 6.0
+# As a share of a parameter's noise: nearer to its bound than this, it is on it.
+_AT_BOUND = 1e-5
 # The perturbations of a group whose episodes share no seed: two pairs.
 _UNSHARED_GROUP = 4
 
@@ -52,6 +56,12 @@ class Search:
     def noise(self) -> float:
         assert self.settings.delta_std is not None
         return self.settings.delta_std
+
+    @property
+    def step_boost(self) -> float:
+        """A few episodes show the whole gradient of a module with few parameters, so its steps can be longer."""
+        is_few = self.perturber.is_measured and self.settings.normalize_step
+        return min(max((_MANY_PARAMETERS / self.policy.network.size) ** 0.5, 1.0), _MOST_BOOST) if is_few else 1.0
 
     def centre(self) -> ThetaBatch:
         policy = self.policy.snapshot()
@@ -104,6 +114,8 @@ class Search:
                 self._shape_noise(group.noise)
             self.drawn = self.drawn or self.perturber.draw(group.noise, self.settings.mirrored, self.centre())
             policy = self.drawn.pop()
+            if self.perturber.is_measured:
+                group.shares[trial.place] = np.square((policy.theta - self.centre().theta)[0] / self.perturber.shape)
         self.groups.running.append((policy, trial))
         return policy
 
@@ -114,7 +126,7 @@ class Search:
         # Noise that is far too wide would fill the statistics with states that no good policy meets.
         is_aside = trial is not None and trial.group.is_rung
         if trial is None or not is_aside or trial.role != Role.PERTURBED:
-            self.observe(segment.obs)
+            self.observe(segment.obs, trial is not None and self._is_typical(trial))
         elif segment.first and self.policy.normalizer.active:
             trial.group.obs.append(segment.obs)
         if is_partial:
@@ -132,24 +144,33 @@ class Search:
             self.pair_has_ended = trial.role == Role.PERTURBED and not self.drawn
         return self.memory.finish(segment.episode)
 
-    def observe(self, obs: np.ndarray) -> None:
-        self.policy.observe(obs)
+    def _is_typical(self, trial: Trial) -> bool:
+        """Whether the states of this episode stand for those of the model's policy."""
+        return True
+
+    def observe(self, obs: np.ndarray, is_typical: bool = True) -> None:
+        self.policy.observe(obs, is_typical)
 
     def step(self, gradient: th.Tensor, length: float) -> None:
         """Move along a gradient (1, parameters): by ``length`` in the noise's own metric, or as the optimizer does."""
         policy, shape, unit = self.policy, self.perturber.shape, self.perturber.unit
         if not self.settings.normalize_step:
             policy.theta.grad = -gradient[0]
-            return policy.optimizer.step()
-        direction = to_numpy(gradient).astype(np.float64) * shape
+            return policy.step()
+        direction, network = to_numpy(gradient).astype(np.float64) * shape, policy.network
+        if network.is_bounded:
+            # A parameter that presses against its bound leaves the step to the others.
+            centre = self.centre().theta
+            direction *= np.abs(network.project(centre + np.sign(direction) * shape) - centre) > _AT_BOUND * shape
         if not (norm := np.sqrt(np.square(direction).mean())):
             return
         direction = (direction * shape / norm).astype(np.float32)
         if self.perturber.calibrates:
             direction *= _GRADIENT_PROBE * unit
-            change = output_change(policy.network, self.centre(), direction, self.perturber.typical(self.typical_obs()))
-            direction /= max(change, 1e-6 * unit)
-        self.move(direction * length)
+            effect = output_change(network, self.centre(), direction, self.perturber.typical(self.typical_obs()))
+            direction /= max(effect, 1e-6 * unit)
+        change = direction * length
+        self.move(network.project(centre + change) - centre if network.is_bounded else change)
 
     def move(self, change: np.ndarray) -> None:
         self.policy.theta.data.add_(th.as_tensor(change[0], device=self.policy.device))

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecMoni
 
 from sb3_pbvf.checks import check_count, check_finite
 from sb3_pbvf.common.collector import PARTIAL, ROLLOUT_BYTES, Learner, Segment, close_episode
-from sb3_pbvf.policies.actor import Actor
+from sb3_pbvf.policies.actor import make_actor
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.processes import kill_pool, process_pool
 from sb3_pbvf.pssvf.starts import GroupSeeds
@@ -59,7 +59,7 @@ def run_episode(job: Job) -> Outcome:
         raise ValueError(f"The workers' action space is {env.action_space}, and the model's {policy.action_space}")
     policy.normalizer.bounds = job.bounds
     # With the environment's seed alone, the policy's draws would be the very numbers that the environment draws.
-    actor = Actor(policy.network, 1, np.random.default_rng([job.seed, 1]))
+    actor = make_actor(policy.network, 1, np.random.default_rng([job.seed, 1]))
     actor.assign(0, job.policy)
     row = policy.flatten_obs(env.reset(seed=job.seed)[0])[0].astype(policy.layout.dtype)
     flat_obs, stride, done = [row], 1, False

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch as th
 
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.box_distributions import LOG_STD_RANGE, GaussianDistribution
@@ -40,7 +39,7 @@ class NoiseLadder(NamedTuple):
         own = (*self.returns, *returns)
         if len(own) < _FEWEST_EPISODES:
             return self._replace(returns=own)
-        log_std = _log_std(policy)
+        log_std = policy.network.log_stds(policy.theta.data)
         if self.wider and np.greater.outer(own, self.wider).mean() < _WINNING_SHARE:
             ladder = NoiseLadder(self.depth - 1)
         elif float(log_std.min()) - math.log(_RATIO) < LOG_STD_RANGE[0]:
@@ -53,11 +52,4 @@ class NoiseLadder(NamedTuple):
 
 
 def is_fresh_gaussian(policy: ThetaPolicy) -> bool:
-    weights, _ = policy.network.views(policy.theta.data[None]).layers[-1]
-    return isinstance(policy.action_dist, GaussianDistribution) and not weights.any()
-
-
-def _log_std(policy: ThetaPolicy) -> th.Tensor:
-    """A view of theta, which ends with a constant for each output."""
-    size = policy.action_dist.action_size
-    return policy.theta.data[-policy.network.n_outputs :][size : 2 * size]
+    return isinstance(policy.action_dist, GaussianDistribution) and policy.is_fresh

@@ -13,7 +13,7 @@ from sb3_pbvf.checks import check_choice, check_count, check_finite, check_flag,
 from sb3_pbvf.common.base import ThetaAlgorithm
 from sb3_pbvf.common.collector import Segment
 from sb3_pbvf.common.start_order import StartOrder
-from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies import PolicyLike, ThetaPolicy
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.reinforce.estimators import Trajectory, episode_gradients, mean_baselines, optimal_baselines, step_returns
 from sb3_pbvf.reinforce.ladder import NoiseLadder, is_fresh_gaussian
@@ -56,7 +56,7 @@ class REINFORCE(ThetaAlgorithm):
 
     def __init__(
         self,
-        policy: str | type[ThetaPolicy],
+        policy: PolicyLike,
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 3e-3,
         n_episodes: int = 4,
@@ -106,6 +106,7 @@ class REINFORCE(ThetaAlgorithm):
     def _setup_algorithm(self) -> None:
         if not self.policy.action_dist.stochastic:
             raise ValueError("REINFORCE needs a stochastic policy")
+        self.policy.network.require_gradient("REINFORCE")
         if self.initial_weights is not None and not self._lifetime_steps:
             self._warm_start(self.initial_weights)
         self.initial_weights = None
@@ -206,7 +207,7 @@ class REINFORCE(ThetaAlgorithm):
             return
         estimates = self.gradient_estimates(batch)
         self.policy.theta.grad = -estimates.mean(0)
-        self._step()
+        self.policy.step(NoiseLadder(*self._ladder).step_share)
         self._record({"gradient_norm": float(self.policy.theta.grad.norm())})
         if len(batch) > 1:
             self._record({"gradient_variance": float(estimates.double().var(0).sum()) / len(batch)})
@@ -220,14 +221,6 @@ class REINFORCE(ThetaAlgorithm):
         if is_spent := ladder.is_open and learns and is_fresh_gaussian(self.policy):
             self._ladder = list(ladder.after([float(own.rewards.sum()) for own in batch], self.policy))
         return is_spent
-
-    def _step(self) -> None:
-        """The optimizer's step, of which a narrowed policy's last layer takes only a share."""
-        *_, weights, biases, _ = self.policy.network.slices
-        last = self.policy.theta.data[weights.start : biases.stop]
-        before = last.clone()
-        self.policy.optimizer.step()
-        last.lerp_(before, 1 - NoiseLadder(*self._ladder).step_share)
 
     def _set_learning_rates(self, progress_remaining: float | None = None) -> None:
         super()._set_learning_rates(progress_remaining)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch as th
 
 from sb3_pbvf.checks import check_arrays
 from sb3_pbvf.common.collector import Segment
@@ -14,6 +15,9 @@ from sb3_pbvf.policies.network import Network, ThetaBatch
 _CHECKPOINT_BYTES = 16e6
 # However large the observations are, the default buffer holds a few batches.
 _LEAST_CAPACITY = 1000
+# A component that changes steadily, as a clock does, has only rounding errors for a spread. It gets this share of its
+# mean change.
+_LEAST_RELATIVE_SPREAD = 0.1
 
 
 class Transitions(NamedTuple):
@@ -31,6 +35,16 @@ class Transitions(NamedTuple):
     policy_ids: Array
     #: Of the layout's ``tracked`` components, in the first step.
     changes: Array
+
+    def to(self, device: th.device) -> Transitions:
+        return Transitions(*(th.as_tensor(field, device=device) for field in self))
+
+    def standardised_changes(self) -> th.Tensor:
+        """For tensors: ``changes`` in units of their spread, as targets of a forecast."""
+        changes = self.changes.flatten(0, -2)
+        spread = (changes - changes.mean(0)).square().mean(0).sqrt()
+        spread = th.maximum(spread, _LEAST_RELATIVE_SPREAD * changes.abs().mean(0)).clamp_min(1e-30)
+        return (self.changes / spread).float()
 
     def flat_batch(self, index: int) -> Transitions:
         """One batch of tensors (batches, groups, states), without its groups."""
@@ -144,6 +158,9 @@ class ThetaReplayBuffer:
         """Places of ``n`` transitions, drawn uniformly."""
         return rng.integers(self.size(), size=n)
 
+    def newest(self, n: int) -> np.ndarray:
+        return np.arange(self.n_added - n, self.n_added) % self.capacity
+
     def sample_obs(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.arrays["obs"][self.pick(n, rng)]
 
@@ -179,7 +196,7 @@ class ThetaReplayBuffer:
         max_bytes = _CHECKPOINT_BYTES if for_checkpoint else np.inf
         if not self.size():
             return {}
-        places = np.arange(self.n_added - self.size(), self.n_added) % self.capacity
+        places = self.newest(self.size())
         policy_ids = np.array(sorted(self.policies))
         n_bytes = self.size() * self.transition_bytes + len(policy_ids) * self.policy_bytes
         kept = np.arange(len(places))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch as th
 from stable_baselines3.common.utils import polyak_update
 
@@ -19,9 +18,6 @@ from sb3_pbvf.td.relabelling import Label
 
 # How fast the scale follows the targets: over about fifty moves of the target network, so no batch can jolt it.
 _RESCALING_RATE = 0.02
-# A component that changes steadily, as a clock does, has only rounding errors for a spread. It gets this share of its
-# mean change.
-_LEAST_RELATIVE_SPREAD = 0.1
 
 
 class TransitionCritic(Critic):
@@ -39,9 +35,7 @@ class TransitionCritic(Critic):
     def __init__(self, policy: ThetaPolicy, encoding: Encoding, action_size: int) -> None:
         super().__init__(policy, encoding)
         self.obs_size, self.action_size = policy.layout.size, action_size
-        # At full weight, an image's many pixels would drown the action's few numbers.
-        weights = [part.width**-0.5 if part.is_image else 1 for part in policy.layout.parts.values()]
-        self.register_buffer("weights", th.tensor(np.repeat(weights, policy.layout.widths)), persistent=False)
+        self.register_buffer("weights", th.tensor(policy.layout.balancing_weights), persistent=False)
 
     def forward(self, obs: th.Tensor, actions: th.Tensor, encodings: th.Tensor) -> th.Tensor:
         """
@@ -128,8 +122,5 @@ class MlpTransitionCritic(NetworkCritic, TransitionCritic):
         return self.network(label.encode(), th.cat([obs, actions], -1), label.index, forecast=training)
 
     def all_targets(self, targets: th.Tensor, batches: Transitions) -> tuple[th.Tensor, th.Tensor]:
-        changes = batches.changes[..., : self.n_forecasts]
-        spread = (changes - changes.mean((0, 1, 2))).square().mean((0, 1, 2)).sqrt()
-        spread = th.maximum(spread, _LEAST_RELATIVE_SPREAD * changes.abs().mean((0, 1, 2))).clamp_min(1e-30)
         weights = targets.new_tensor([1.0] + [self.forecast_coef / max(self.n_forecasts, 1)] * self.n_forecasts)
-        return th.cat([targets, (changes / spread).float()], -1), weights
+        return th.cat([targets, batches.standardised_changes()[..., : self.n_forecasts]], -1), weights

@@ -49,3 +49,31 @@ def stochastic_surrogate(ratios: Tensor, log_probs: Tensor, values: Tensor, base
 def saturation_penalty(outputs: Tensor) -> Tensor:
     """E[h²] over the policy's outputs h (..., outputs), before a tanh or softmax can flatten their gradient."""
     return outputs.square().mean()
+
+
+def discounted_sum(rewards: Tensor, discounts: Tensor, last: Tensor) -> Tensor:
+    """G₀ of the recursion Gₖ = rₖ + γₖ Gₖ₊₁, for rewards and discounts (H, ...), and the ``last`` value G_H (...)."""
+    for reward, discount in zip(rewards.unbind()[::-1], discounts.unbind()[::-1], strict=True):
+        last = th.addcmul(reward, discount, last)
+    return last
+
+
+def lambda_return(rewards: Tensor, discounts: Tensor, values: Tensor, drawn: Tensor, trust: float) -> Tensor:
+    """
+    G₀ of the recursion Gₖ = Vₖ + λ (rₖ + γₖ Gₖ₊₁ − Qₖ), with G_H = V_H, along a predicted path. λ is the ``trust``.
+
+    :param rewards: rₖ, (H, ...). ``discounts`` are γ times the chances of going on, and as large.
+    :param values: The tail's Vₖ, (H + 1, ...). For λ = 0 the result is V₀.
+    :param drawn: The tail's Qₖ of the actions that were drawn, (H, ...). Where Vₖ = Qₖ, λ = 1 leaves only V_H.
+    """
+    return discounted_sum(values[:-1] + trust * (rewards - drawn), trust * discounts, values[-1])
+
+
+def score_surrogate(log_probs: Tensor, values: Tensor, baselines: Tensor) -> Tensor:
+    """The values Q of drawn actions, with the gradient (Q − b) ∇θ log π_θ(a|s). All are (...)."""
+    return values + (values - baselines).detach() * (log_probs - log_probs.detach())
+
+
+def imitation_error(behaviour: Tensor, actions: Tensor) -> Tensor:
+    """E[(π_θ(s) − a)²], between a policy's mean actions or probabilities and the data's features (..., features)."""
+    return (behaviour[..., : actions.shape[-1]] - actions).square().mean()

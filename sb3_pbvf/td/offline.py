@@ -1,49 +1,44 @@
-"""A temporal-difference critic without an environment: its estimates, and data from a file."""
+"""Adds a user's data to a replay buffer."""
 
-from collections.abc import Callable
+import io
+import os
+import pickle
+import zipfile
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch as th
+from stable_baselines3.common.save_util import open_path
 
-from sb3_pbvf.critics.candidates import Candidates
+from sb3_pbvf.parameter_based import read_arrays
+from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.td.buffer import ThetaReplayBuffer
-from sb3_pbvf.td.critic import TransitionCritic
+from sb3_pbvf.td.logs import read_logs
 
 
-@th.no_grad()
-def estimate(
-    critic: TransitionCritic,
-    candidates: list[Candidates],
-    flat_obs: np.ndarray,
-    action: Any,
-    first_actions: Callable[[th.Tensor], th.Tensor],
-) -> th.Tensor:
-    """
-    Values (policies, states), in reward units.
-
-    :param action: The first action in each state, in the environment's units; None for each policy's own.
-    :param first_actions: From a behaviour, the inputs (choices, states, features) whose values average to its value.
-    """
-    policy, values = critic.policy, []
-    policy.layout.check(flat_obs)
-    obs, dist = th.as_tensor(flat_obs, device=policy.device), policy.action_dist
-    if action is not None:
-        if np.size(action) != len(obs) * dist.action_size:
-            raise ValueError(f"`action` must hold one action for each of the {len(obs)} observations")
-        action = dist.features(th.as_tensor(dist.from_env(np.asarray(action)), device=policy.device))[None]
-    inputs = critic.standardise_obs(obs)
-    for policies in candidates:
-        for encoding, behaviour in zip(critic.encoding(policies), policies.behaviour(obs), strict=True):
-            actions = first_actions(behaviour) if action is None else action
-            each = critic(inputs.repeat(len(actions), 1)[None], actions.flatten(0, 1)[None], encoding[None])
-            values.append(critic.scale.to_values(each.view(len(actions), -1).mean(0)))
-    return th.stack(values)
+def read_file(path: Any) -> Any:
+    """A NumPy archive, as we save; or a pickle, as SB3 does under the same suffix."""
+    file = open_path(os.fspath(path) if isinstance(path, os.PathLike) else path, "r", suffix="pkl")
+    try:
+        is_archive, _ = zipfile.is_zipfile(file), file.seek(0)
+        return read_arrays(file) if is_archive else pickle.load(file)
+    except (pickle.UnpicklingError, EOFError) as error:
+        raise ValueError(f"{path} is not a saved buffer, or it is damaged: {error}") from error
+    finally:
+        if file is not path:
+            file.close()
 
 
-def add_data(buffer: ThetaReplayBuffer, arrays: dict[str, np.ndarray]) -> None:
-    """Add a saved buffer's content, unless that would push anything out."""
-    buffer.check(arrays)
-    if (needed := buffer.size() + len(arrays["rewards"])) > buffer.capacity:
+def add_data(buffer: ThetaReplayBuffer, data: Any, policy: ThetaPolicy, needs_thetas: bool) -> np.ndarray:
+    """Add all of it, unless that would push anything out. Give its flat observations."""
+    if isinstance(data, (str, os.PathLike, io.BufferedIOBase)):
+        data = read_file(data)
+    if not (isinstance(data, Mapping) and "theta" in data):
+        data = read_logs(data, policy)
+        if needs_thetas:
+            raise ValueError("A neural critic needs the theta of each transition: logs need the successor critic")
+    buffer.check(data)
+    if (needed := buffer.size() + len(data["rewards"])) > buffer.capacity:
         raise ValueError(f"The data does not fit in the buffer: raise `buffer_size` to {needed}")
-    buffer.extend(arrays)
+    buffer.extend(data)
+    return data["obs"]

@@ -18,13 +18,22 @@ DEFAULTS: dict[str, Any] = {
         "soap": True,
         "forecast_coef": 1.0,
     },
+    "successor_kwargs": {
+        "net_arch": [128, 128],
+        "activation_fn": nn.SiLU,
+        "weight_decay": 0.03,
+        "horizon": 3,
+        "smoothing": 0.3,
+    },
     "buffer_size": {"count": 1_000_000, "bytes": 2e9},
-    # 14 steps of the critic per 50 transitions, which keeps the algorithms ten times as fast as DDPG.
-    "transitions_per_step": 3.6,
+    # 12 steps of the critic per 50 transitions.
+    "transitions_per_step": 4.2,
 }
+RELABEL_STD = 0.2
 
 #: What the published PSVF and PAVF have in common.
 PAPER: dict[str, Any] = {
+    "critic_type": "neural",
     "learning_rate": 1e-3,
     "delta_std": 1.0,
     "scale_noise": False,

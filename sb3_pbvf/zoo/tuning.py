@@ -13,9 +13,8 @@ _TEMPORAL_DIFFERENCE: Space = {
     "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
     "n_steps": [1, 3, 5, 10],
     "resample_freq": [25, 50, 200],
-    "batch_size": [128, 192, 256, 512],
-    "tau": (0.1, 1.0),
-    "relabel_std": (0.05, 0.6),
+    "batch_size": [64, 128, 256, 512],
+    "tau": (0.01, 0.2),
 }
 
 SPACES: dict[str, Space] = {
@@ -27,9 +26,9 @@ SPACES: dict[str, Space] = {
         "baseline": ["mean", "optimal", "value"],
     },
     "pssvf": {"learning_rate": (0.03, 0.5), "bias_warmup": [0, 220], "window": [64, 128, 256, 512]},
-    "psvf": _TEMPORAL_DIFFERENCE,
+    "psvf": {**_TEMPORAL_DIFFERENCE, "action_std": (0.02, 0.4)},
     "pavf": {**_TEMPORAL_DIFFERENCE, "action_std": (0.02, 0.4)},
-    "spavf": {**_TEMPORAL_DIFFERENCE, "max_ratio": (1.0, 30.0)},
+    "spavf": _TEMPORAL_DIFFERENCE,
 }
 
 

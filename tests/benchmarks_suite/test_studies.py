@@ -18,7 +18,7 @@ def test_studies_give_their_tables(study, scale, tmp_path):
 
 
 def test_unseen_policies_are_ranked_on_lqr():
-    assert unseen._run("PSSVF", "LQR", 5000, 0) > 0.8
+    assert unseen._run("LQR", 5000, 0) > 0.8
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from gymnasium import spaces
 from sb3_pbvf import PAVF, PSSVF, REINFORCE, MlpPolicy
 from sb3_pbvf.files import FORMAT_VERSION
 from sb3_pbvf.policies import ThetaPolicy
-from tests.tasks import ALGORITHMS, BUDGET, Cue, OnStep, cues, skill, small, theta
+from tests.tasks import ALGORITHMS, BUDGET, TD, Cue, OnStep, cues, skill, small, theta
 
 OBSERVATIONS = np.linspace(-1, 1, 9, dtype=np.float32)[:, None]
 SAVED = Path(__file__).parent / "saved"
@@ -150,6 +150,7 @@ def test_wrong_files_and_keywords_are_named(algorithm, tmp_path):
     with pytest.raises(ValueError, match=f"load it with {algorithm.__name__}"):
         (REINFORCE if algorithm is PSSVF else PSSVF).load(tmp_path / "model")
     shaping = {"baseline": "mean"} if algorithm is REINFORCE else {"n_probes": 3}
+    shaping = shaping if algorithm not in TD else {"critic_kwargs": {"net_arch": [3]}}
     with pytest.raises(ValueError, match="must fit the networks"):
         algorithm.load(tmp_path / "model", **shaping)
     model._format_version += 1

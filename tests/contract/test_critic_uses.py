@@ -135,6 +135,10 @@ def test_pictures(teacher):
     rules = [Rule(0.1), Rule(0.9)]
     drawn = plot_predictions(teacher, rules, [1, 2]).axes[0].lines[0].get_xydata()
     np.testing.assert_allclose(drawn, np.stack([[1, 2], teacher.estimate_value(rules)], 1))
+    if type(teacher) in TD:
+        with pytest.raises(ValueError, match="no probing states"):
+            plot_probing_states(teacher)
+        teacher = small(type(teacher), critic_type="neural").learn(100)
     figure = plot_probing_states(teacher)
     assert figure.axes[0].images[0].get_array().shape == (1, teacher.n_probes)
     figure.savefig(io.BytesIO())
@@ -148,7 +152,8 @@ def test_landscape_draws_the_path_in_theta():
 
 
 def test_every_policy_in_a_mixed_list_gets_its_value(teacher):
-    thetas = np.outer(np.linspace(0, 1, 1500), theta(teacher))
+    # More than are valued at once.
+    thetas = np.outer(np.linspace(0, 1, 1500 if isinstance(teacher, PSSVF) else 20), theta(teacher))
     expected = np.concatenate([teacher.estimate_value(thetas), teacher.estimate_value(teacher)])
     np.testing.assert_allclose(teacher.estimate_value([thetas, teacher]), expected, rtol=1e-3)
     np.testing.assert_allclose(teacher.estimate_value([thetas[:2], thetas[2]]), expected[:3], rtol=1e-3)

@@ -95,7 +95,9 @@ def test_mistakes_are_named(algorithm):
 
 
 def test_a_subclass_of_the_default_critic_gets_the_defaults(algorithm):
-    class Same(type(small(algorithm).critic)):
+    kind = {} if algorithm is PSSVF else {"critic_type": "neural"}
+
+    class Same(type(small(algorithm, **kind).critic)):
         pass
 
-    assert np.array_equal(*(theta(small(algorithm, critic_class=own).learn(200)) for own in (Same, None)))
+    assert np.array_equal(*(theta(small(algorithm, critic_class=own, **kind).learn(200)) for own in (Same, None)))

@@ -17,7 +17,7 @@ def trained(algorithm, env, centre, std, policy_kwargs, **kwargs):
         "critic_learning_rate": lambda left: 5e-3 * left,
         "critic_kwargs": {"net_arch": [64, 64], "theta_decay": 0, "theta_gain": 1, "forecast_coef": 0, "soap": False},
     }
-    kwargs |= {"learning_rate": 0.0, "policy_delay": 10**6, "batch_size": 128, "target_update_interval": 4}
+    kwargs |= {"learning_rate": 0.0, "policy_delay": 10**6, "batch_size": 128, "tau": 0.6, "target_update_interval": 4}
     model = algorithm("LinearPolicy", env, gamma=GAMMA, policy_kwargs=policy_kwargs, seed=0, **kwargs)
     model.policy.load_from_vector(centre)
     return model.learn(10_000), centre + 0.8 * std * np.random.default_rng(1).normal(size=(40, len(centre)))
@@ -59,7 +59,6 @@ def test_lqr(algorithm, relabel_std):
         check(estimated, [lqr_q(own, states, actions) for own in th.tensor(thetas)])
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="The default critic barely reads theta")
 @pytest.mark.parametrize("algorithm", TD)
 @pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_the_default_critic_matches_the_exact_values(algorithm):
@@ -82,9 +81,9 @@ def test_the_default_critic_matches_the_exact_values(algorithm):
         check(model.estimate_value(thetas, states, [1] * 3), [chain_values(own)[1][:, 1] for own in th.tensor(thetas)])
 
 
-def test_the_critic_forecasts_how_the_state_changes():
-    model = PAVF("MlpPolicy", "Pendulum-v1", learning_starts=500, seed=0).learn(1500)
-    batch, critic = model._sample((500,), model.rng), model.critic
+def test_the_neural_critic_forecasts_how_the_state_changes():
+    model = PAVF("MlpPolicy", "Pendulum-v1", critic_type="neural", seed=0).learn(1500)
+    batch, critic = model._updater.sample((500,), model.rng), model.critic
     inputs = th.cat([critic.standardise_obs(batch.obs), batch.actions], 1)[None]
     encoding = critic.encoding.of(model.policy.current())
     forecasts = critic.network(encoding, inputs, forecast=True)[0, :, 1:].detach()
@@ -139,4 +138,4 @@ def test_policies_of_the_wrong_kind_are_refused():
 
 
 def test_pavf_swings_the_pendulum_up_with_defaults():
-    assert mean_return(PAVF("MlpPolicy", "Pendulum-v1", seed=0).learn(10_000), "Pendulum-v1", 10) > -300
+    assert mean_return(PAVF("MlpPolicy", "Pendulum-v1", seed=0).learn(4000), "Pendulum-v1", 10) > -300

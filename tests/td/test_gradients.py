@@ -13,7 +13,9 @@ from tests.td.exact import RAW_LINEAR, Chain, chain_values, lqr_q, lqr_v
 def actor_gradient(algorithm, env, policy_kwargs, theta, critic, obs, actions=None, behaviour=None, **kwargs):
     """Through the default probing encoding, from which the exact critic reads the theta of a linear policy."""
     probes = np.eye(3, dtype=np.uint8) if isinstance(env, Chain) else np.float32([[0], [1]])
-    model = algorithm("LinearPolicy", env, saturation_coef=0, policy_kwargs=policy_kwargs, **kwargs)
+    model = algorithm(
+        "LinearPolicy", env, saturation_coef=0, critic_type="neural", policy_kwargs=policy_kwargs, **kwargs
+    )
     model.policy.load_from_vector(theta.numpy())
     model.critic.encoding.probes[: len(probes)] = th.tensor(probes)
 
