@@ -278,13 +278,16 @@ def test_a_callback_s_edits_of_the_rewards_are_stored(algorithm, wrap):
 
 
 def test_net_arch_as_sb3_gives_it(algorithm):
-    key, neural = "vf" if algorithm is REINFORCE else "qf", {"critic_type": "neural"} if algorithm is PSSVF else {}
+    key, neural = "vf" if algorithm is REINFORCE else "qf", {} if algorithm is REINFORCE else {"critic_type": "neural"}
     for widths in [7, 9], []:
         model = algorithm("MlpPolicy", Cue(), policy_kwargs={"net_arch": {"pi": [5], key: widths}}, **neural)
         critic = model.state_value.network if algorithm is REINFORCE else model.critic.network
         assert model.policy.net_arch == [5] and len(theta(model)) in (16, 17)
         assert not widths or (critic.theta_path.out_features, critic.last.in_features) == (7, 9)
         assert model.learn(500)._n_updates
+        if algorithm in TD:
+            model = small(algorithm, policy_kwargs={"net_arch": {"qf": widths}}, critic_kwargs=None).learn(150)
+            assert all([own.out_features for own in part.hidden] == widths for part in model.critic.online.all)
     assert small(algorithm, policy_kwargs={"net_arch": [{"pi": [3]}]}).policy.net_arch == [3]
 
 

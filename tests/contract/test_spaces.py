@@ -6,7 +6,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from sb3_pbvf import PAVF, PSSVF, CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_pbvf import PAVF, PSSVF, REINFORCE, CnnPolicy, MlpPolicy, MultiInputPolicy
 from tests.tasks import BUDGET, TD, UNIT, Cue, skill, small, theta
 
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -134,6 +134,23 @@ def test_cuda_trains_and_checkpoints_move(algorithm):
         model.save(file := io.BytesIO())
         model = algorithm.load(file, Cue(), device=device).learn(200)
         assert model.policy.device.type == device and skill(model) > 0.85
+    if algorithm is not REINFORCE:
+        values, stds = model.estimate_value([model, small(algorithm)], return_std=True)
+        assert values[0] > values[1] and stds.all() and skill(model.zero_shot(n_steps=100)) > 0.75
+        assert skill(model.learn_offline(n_steps=50)) > 0.75
+
+
+@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
+def test_cuda_with_images_choices_modules_and_agents(algorithm):
+    image, choices = spaces.Box(0, 255, (1, 36, 36), np.uint8), UNIT if algorithm is PAVF else spaces.Discrete(2)
+    models = [small(algorithm, Cue(space, choices), "auto", device="cuda") for space in (image, spaces.Discrete(2))]
+    models += [small(algorithm, policy=th.nn.Linear(1, 1), device="cuda")]
+    models += [algorithm.from_model(small(PSSVF, device="cuda").learn(300), device="cuda")]
+    for model in models:
+        before = theta(model)
+        assert model.learn(600)._n_updates and model.policy.theta.is_cuda and np.isfinite(theta(model)).all()
+        assert model is models[-1] or model is models[-2] or not np.array_equal(theta(model), before)
+        assert not any(weight.is_cuda for weight in model.policy.to_module().parameters())
 
 
 class Shifted(BaseFeaturesExtractor):

@@ -11,8 +11,8 @@ _N_RUNGS = 12
 # Transitions with the least noise, which show the task's own rewards, and transitions per rung.
 _FIRST_TRANSITIONS, _RUNG_TRANSITIONS = 50, 10
 # Noise is ruinous if the rewards fall this many times as far below zero as they have been from it. A new episode can do
-# that too, but only noise does it in two rungs, the second worse by the last factor.
-_RUIN, _ONSET, _GROWTH = 4.0, 1.5, 2.0
+# that too, so the rung before must show the onset, and the cost must have grown since or be beyond doubt.
+_RUIN, _ONSET, _GROWTH, _CERTAIN = 4.0, 1.5, 2.0, 50.0
 # The unit is then so many times smaller than the last rung.
 _RETREAT = 8
 # Afterwards it tends to so many times the size of the policy's actions, by at most these factors per update, and ends
@@ -34,7 +34,7 @@ class ActionUnit(nn.Module):
     size: th.Tensor
     least: th.Tensor
     is_rising: th.Tensor
-    #: The largest size of the rewards before the last rung, and the last rung's cost. Negative until they are known.
+    #: The usual size of the rewards before the last rung, and the last rung's cost. Negative until they are known.
     costs: th.Tensor
 
     def __init__(self, is_continuous: bool) -> None:
@@ -76,11 +76,12 @@ class ActionUnit(nn.Module):
             if usual < size**2:
                 # Only the noise has earned anything, so a reward is yet to be found.
                 return self.settle(1.0)
-        elif cost > max(_RUIN * usual, _GROWTH * previous) and previous > _ONSET * usual:
-            return self.settle(size / _RETREAT)
+        elif cost > _RUIN * usual and previous > _ONSET * usual and cost > min(_GROWTH * previous, _CERTAIN * usual):
+            # Costs grow with the square of the noise, so large ones tell how far it has overshot.
+            return self.settle(size / max(_RETREAT, _RETREAT * (cost / (_CERTAIN * usual)) ** 0.5))
         if size == 1:
             return self.settle(1.0)
-        self.costs.copy_(th.tensor([max(usual, abs(previous)), cost]))
+        self.costs.copy_(th.tensor([np.clip(abs(previous), usual, _ONSET * usual), cost]))
         self.size *= 2
 
     def follow(self, outputs: th.Tensor) -> None:
