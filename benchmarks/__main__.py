@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 RESULTS = Path(__file__).parent / "results"
-SPEED_GROUPS = ["pssvf", "td", "reinforce", "growth", "calls", "workers"]
-STUDIES = ["baselines", "lqr", "zero-shot", "unseen", "calibration", "offline"]
+SPEED_GROUPS = ["pssvf", "td", "reinforce", "growth", "calls", "workers", "simulators"]
+STUDIES = ["baselines", "lqr", "zero-shot", "unseen", "calibration", "offline", "controller", "fine-tune", "logs"]
 
 
 def make_parser() -> argparse.ArgumentParser:

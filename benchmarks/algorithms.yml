@@ -11,16 +11,16 @@ pssvf-256-envs: {like: pssvf, n_envs: 256}
 pssvf-paper: {class: sb3_pbvf.PSSVF.paper, cost: 0.15}
 pssvf-paper-linear: {class: sb3_pbvf.PSSVF.paper, policy: LinearPolicy, preset_of: pssvf-linear, cost: 0.05}
 
-psvf: {class: sb3_pbvf.PSVF, against: &stepwise [SAC, DDPG, DQN, PPO], cost: 1}
+psvf: {class: sb3_pbvf.PSVF, against: &stepwise [SAC, DDPG, DQN, PPO], cost: 2.5}
 psvf-paper: {class: sb3_pbvf.PSVF.paper, cost: 7}
 psvf-paper-linear: {class: sb3_pbvf.PSVF.paper, policy: LinearPolicy, preset_of: psvf, cost: 5}
 
-pavf: {class: sb3_pbvf.PAVF, actions: [Box], against: *stepwise, cost: 1}
+pavf: {class: sb3_pbvf.PAVF, actions: [Box], against: *stepwise, cost: 2.5}
 pavf-classic: {like: pavf, kwargs: {theta_gradient: false}}
 pavf-paper: {class: sb3_pbvf.PAVF.paper, actions: [Box], cost: 7}
 pavf-paper-linear: {class: sb3_pbvf.PAVF.paper, actions: [Box], policy: LinearPolicy, preset_of: pavf, cost: 5}
 
-spavf: {class: sb3_pbvf.StochasticPAVF, against: *stepwise, cost: 1.3}
+spavf: {class: sb3_pbvf.StochasticPAVF, against: *stepwise, cost: 2.5}
 spavf-classic: {like: spavf, kwargs: {theta_gradient: false}}
 
 # Each undoes one departure from the paper. Where that changes the unit of another argument, the paper's value stands.
@@ -38,6 +38,9 @@ pssvf-unmirrored: {like: pssvf, kwargs: {mirrored: false}}
 pssvf-adam: {like: pssvf, kwargs: {normalize_step: false, learning_rate: 0.001}}
 pssvf-flat: {like: pssvf, kwargs: {encoding: flat}}
 
+pavf-neural-critic: {like: pavf, kwargs: {critic_type: neural}}
+pavf-no-model: {like: pavf, kwargs: {critic_kwargs: {horizon: 0}}}
+pavf-no-smoothing: {like: pavf, kwargs: {critic_kwargs: {smoothing: 0}}}
 pavf-stored-theta: {like: pavf, kwargs: {relabel_std: null}}
 pavf-free-theta-path: {like: pavf, kwargs: {critic_kwargs: {theta_gain: 1, theta_decay: 0}}}
 pavf-flat: {like: pavf, kwargs: {encoding: flat}}

@@ -4,6 +4,7 @@ import gc
 import io
 import statistics
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,12 +14,12 @@ import gymnasium as gym
 import numpy as np
 import psutil
 from sb3_contrib import ARS
-from stable_baselines3 import A2C, DDPG, PPO
+from stable_baselines3 import A2C, DDPG, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import NormalActionNoise
 
 from benchmarks.tables import table, write_page
-from benchmarks.trial import make_env, use_one_thread
+from benchmarks.trial import evaluate, make_env, use_one_thread
 from sb3_pbvf import PAVF, PSSVF, PSVF, REINFORCE, EpisodeWorkers, StochasticPAVF
 from sb3_pbvf.processes import process_pool
 
@@ -88,10 +89,11 @@ def td(scale: float) -> str:
     for env_id, n_actions in ("Pendulum-v1", 1), ("HalfCheetah-v5", 6):
         noise = NormalActionNoise(np.zeros(n_actions), np.full(n_actions, 0.1))
         ddpg = rate(DDPG, "MlpPolicy", env_id, 1000 * scale, learning_starts=0, action_noise=noise)
+        sac = rate(SAC, "MlpPolicy", env_id, 1000 * scale, learning_starts=0)
         for algorithm in PAVF, PSVF, StochasticPAVF:
             ours = rate(algorithm, "MlpPolicy", env_id, 8000 * scale, learning_starts=0)
-            rows.append([env_id, algorithm.__name__, ours, ddpg, ours / ddpg])
-    header = ["Environment", "Algorithm", "Steps per second", "DDPG", "x DDPG"]
+            rows.append([env_id, algorithm.__name__, ours, ddpg, sac, ours / ddpg, ours / sac])
+    header = ["Environment", "Algorithm", "Steps per second", "DDPG", "SAC", "x DDPG", "x SAC"]
     return "Defaults, and the Zoo's network and noise for DDPG. All train from the first step.\n\n" + table(
         header, rows
     )
@@ -252,12 +254,28 @@ def workers(scale: float) -> str:
     )
 
 
+def simulators(scale: float) -> str:
+    ars, rows = rate(ARS, "LinearPolicy", "CartPole-v1", 16_000 * scale), []
+    for n_envs in 128, 1024:
+        models = [PSSVF("LinearPolicy", gym.make_vec("CartPole-v1", n_envs), seed=0) for _ in range(2)]  # type: ignore[arg-type]
+        steps = int(2_000_000 * scale)
+        ours = steps / seconds(partial(models[0].learn, steps))
+        models[1].learn(steps, log := ActionLog())
+        (env := gym.make_vec("CartPole-v1", n_envs)).reset(seed=0)
+        bare = steps / seconds(partial(deque, map(env.step, log.actions), maxlen=0))
+        final = evaluate(models[0], gym.make("CartPole-v1"), 0, 10)
+        rows.append([n_envs, steps, ours, ars, bare, ours / ars, f"{ours / bare:.0%}", final])
+    header = ["Copies", "Steps", "PSSVF", "ARS (1 copy)", "Bare", "x ARS", "Of bare", "Final return"]
+    text = "Steps per second of linear policies on Gymnasium's native vector CartPole, which also replays the actions."
+    return f"{text}\n\n" + table(header, rows)
+
+
 def write_speed(group: str, scale: float, folder: Path) -> None:
     use_one_thread()
     # Imports that the first model of a process pays for.
     PSSVF("MlpPolicy", "CartPole-v1").learn(500)
     command = f"python -m benchmarks speed {group}" + f" --scale {scale}" * (scale != 1)
     groups: dict[str, Any] = {
-        function.__name__: function for function in (pssvf, td, reinforce, growth, calls, workers)
+        function.__name__: function for function in (pssvf, td, reinforce, growth, calls, workers, simulators)
     }
     write_page(folder / f"{group}.md", command, groups[group](scale))

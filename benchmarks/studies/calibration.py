@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -17,13 +18,13 @@ from sb3_pbvf import PSSVF
 BUDGETS = {"Pendulum-v1": (100_000, 40_000), "CartPole-v1": (20_000, 10_000), "Reacher-v5": (50_000, 20_000)}
 N_CHECKPOINTS, N_EPISODES = 10, 10
 # Sized so that PPO gets from untrained to good within these budgets.
-_PPO = {"n_steps": 500, "batch_size": 100, "gamma": 0.9, "learning_rate": 1e-3}
+PPO_SETTINGS: dict[str, Any] = {"n_steps": 500, "batch_size": 100, "gamma": 0.9, "learning_rate": 1e-3}
 
 
 def _run(env_id: str, steps: int, ppo_steps: int, seed: int) -> np.ndarray:
     """The truth, the estimate and its deviation, (3, checkpoints)."""
     judge, env, rows = PSSVF("MlpPolicy", env_id, seed=seed).learn(steps), gym.make(env_id), []
-    agent = PPO("MlpPolicy", env_id, seed=seed, device="cpu", **_PPO)  # type: ignore[arg-type]
+    agent = PPO("MlpPolicy", env_id, seed=seed, device="cpu", **PPO_SETTINGS)
     for _ in range(N_CHECKPOINTS):
         agent.learn(ppo_steps // N_CHECKPOINTS, reset_num_timesteps=False)
         rows.append([evaluate(agent, env, seed, N_EPISODES), *np.ravel(judge.estimate_value([agent], return_std=True))])

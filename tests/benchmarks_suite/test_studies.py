@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 
 from benchmarks import speed
-from benchmarks.studies import baselines, calibration, lqr, offline, unseen, zero_shot
+from benchmarks.studies import baselines, calibration, controller, fine_tune, lqr, offline, unseen, zero_shot
 
 
-@pytest.mark.parametrize("study, scale", [(baselines, 0.01), (lqr, 0.1), (zero_shot, 0.04), (offline, 0.02)])
+@pytest.mark.parametrize(
+    "study, scale",
+    [(baselines, 0.01), (lqr, 0.1), (zero_shot, 0.04), (offline, 0.02), (controller, 0.05), (fine_tune, 0.01)],
+)
 @pytest.mark.slow
 def test_studies_give_their_tables(study, scale, tmp_path):
     with ThreadPoolExecutor(1) as executor:

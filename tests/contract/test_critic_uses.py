@@ -75,8 +75,10 @@ def test_the_student_owes_nothing_to_the_teachers_weights(teacher):
 
 @pytest.mark.parametrize("algorithm", [PSSVF, *TD])
 def test_offline_learning_takes_no_step(algorithm, tmp_path):
-    small(algorithm, learning_rate=0.0).learn(1500).save_replay_buffer(tmp_path / "data")
-    model = small(algorithm, env := Cue(), seed=1).learn_offline(tmp_path / "data.pkl")
+    # A temporal-difference policy stays near the data's actions, so those must be spread wide.
+    recording, n_steps = ({"delta_std": 2.0, "gradient_steps": 0}, 250) if algorithm in TD else ({}, None)
+    small(algorithm, learning_rate=0.0, **recording).learn(1500).save_replay_buffer(tmp_path / "data")
+    model = small(algorithm, env := Cue(), seed=1).learn_offline(tmp_path / "data.pkl", n_steps)
     assert skill(model) > 0.75 and env.n_steps == 0
     assert skill(model.learn(300)) > 0.7
 
