@@ -53,11 +53,13 @@ def read_arrays(path: Any) -> dict[str, np.ndarray]:
     return arrays
 
 
-def with_overrides(preset: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+def with_overrides(preset: dict[str, Any], overrides: dict[str, Any], policy: Any) -> dict[str, Any]:
     """A preset's arguments with the user's on top; dicts of arguments are merged key by key."""
     # The preset's `critic_kwargs` are for its own kind of critic.
     if overrides.get("critic_class") or overrides.get("critic_type") == "gp":
         preset = preset | {"critic_kwargs": {}}
+    if isinstance(policy, th.nn.Module):
+        preset = preset | {"policy_kwargs": {}}
     merged = preset | overrides
     for name in "policy_kwargs", "critic_kwargs":
         if isinstance(own := overrides.get(name) or {}, dict):

@@ -87,7 +87,8 @@ class ThetaAlgorithm(Checkpointed):
         if not isinstance(policy_kwargs or {}, dict):
             raise ValueError(f"`policy_kwargs` must be a dict, not {policy_kwargs!r}")
         if isinstance(policy, nn.Module):
-            policy, policy_kwargs = ModulePolicy, module_kwargs(policy, policy_kwargs or {})
+            policy_kwargs = module_kwargs(policy, policy_kwargs or {})
+            policy = ModulePolicy
         elif isinstance(policy, type) and issubclass(policy, nn.Module) and not issubclass(policy, BasePolicy):
             raise ValueError(f"Pass an instance of the module, such as {policy.__name__}(), and not its class")
         super().__init__(

@@ -86,7 +86,7 @@ class PAVF(TemporalDifferenceAlgorithm):
     def paper(cls, policy: PolicyLike, env: GymEnv | str, **kwargs: Any) -> PAVF:
         """The published algorithm, with its settings for MountainCarContinuous. Keywords replace them."""
         own = {"critic_learning_rate": 1e-3, "gamma": 0.99, "action_std": 0.0}
-        return cls(policy, env, **with_overrides(PAPER | own, kwargs))
+        return cls(policy, env, **with_overrides(PAPER | own, kwargs, policy))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -67,6 +67,7 @@ def read_agent(policy: Any) -> Agent:
     squashes = bool(policy.squash_output) and isinstance(policy.action_space, spaces.Box)
     modules = [module for part in parts for module in _leaves(part)]
     linears, activation = _dense_layers(modules[: -1 if squashes and type(modules[-1]) is nn.Tanh else None])
+    layers: list[tuple[th.Tensor, th.Tensor]]
     layers = [(own.weight.T, own.weight[:, 0] * 0 if own.bias is None else own.bias) for own in linears]
     if isinstance(policy.action_space, spaces.MultiBinary):
         # A Bernoulli logit is the second choice's lead over the first.

@@ -69,7 +69,7 @@ class Controller:
             values.append(own.ravel())
         return np.concatenate(values).astype(np.float32)
 
-    def name_at(self, index: int) -> str:
+    def name_at(self, index: int | np.integer) -> str:
         return list(self.weights)[int(np.searchsorted(np.cumsum(self.sizes), index, "right"))]
 
     def _read_bounds(self, bounds: Mapping[str, Any]) -> list[np.ndarray]:
@@ -133,7 +133,11 @@ class Controller:
         except (RuntimeError, IndexError, KeyError, TypeError) as error:
             raise ValueError(f"The module cannot take a batch of this environment's observations: {error}") from error
         # Single precision sums a batch in another order than one row.
-        close = {"rtol": 1e-3, "atol": 1e-4 * float(actions.nan_to_num(0, 0, 0).abs().max()), "equal_nan": True}
+        close: dict[str, Any] = {
+            "rtol": 1e-3,
+            "atol": 1e-4 * float(actions.nan_to_num(0, 0, 0).abs().max()),
+            "equal_nan": True,
+        }
         if not th.allclose(actions, self.act(obs).double(), **close):
             raise ValueError(
                 "The module gave other actions when it was called again. It must keep no state and draw no random "

@@ -39,7 +39,7 @@ class PlainPolicy(nn.Module):
         if self.extractor is None:
             assert isinstance(first, nn.Linear)
             first.weight *= self.normalizer.scale
-            first.bias -= first.weight @ self.normalizer.mean
+            first.bias.sub_(first.weight @ self.normalizer.mean)
         else:
             for name, values in network.extractor_weights(views.extractor[0]).items():
                 self.extractor.cpu().get_parameter(name).requires_grad_().copy_(values)

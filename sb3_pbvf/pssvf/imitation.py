@@ -75,7 +75,7 @@ def imitate(pairs: Sequence[Any], candidates_of: Callable, memory: EpisodeMemory
         moves = th.zeros_like(thetas[indices], requires_grad=True)
         optimizer = th.optim.Adam([moves], betas=(0.9, 0.99), fused=True)
         for step in range(_N_STEPS):
-            batch = rng.integers(len(states), size=_BATCH_SIZE)
+            batch = th.as_tensor(rng.integers(len(states), size=_BATCH_SIZE))
             with th.enable_grad():
                 outputs = network.outputs(policy.current(thetas[indices] + moves * scale), states[batch][None])
                 (moves.grad,) = th.autograd.grad((dist.behaviour(outputs) - targets[:, batch]).square().sum(), moves)

@@ -143,7 +143,7 @@ class PSSVF(ParameterBasedAlgorithm):
     @classmethod
     def paper(cls, policy: PolicyLike, env: GymEnv | str, **kwargs: Any) -> PSSVF:
         """The published algorithm, with its settings for CartPole. Keywords replace them."""
-        return cls(policy, env, **with_overrides(PAPER, kwargs))
+        return cls(policy, env, **with_overrides(PAPER, kwargs, policy))
 
     # The update.
 

@@ -87,7 +87,7 @@ class PSVF(TemporalDifferenceAlgorithm):
     def paper(cls, policy: PolicyLike, env: GymEnv | str, **kwargs: Any) -> PSVF:
         """The published algorithm, with its settings for Swimmer. Keywords replace them."""
         own = {"critic_learning_rate": 1e-4, "gamma": 0.999, "local_behaviour": False}
-        return cls(policy, env, **with_overrides(PAPER | own, kwargs))
+        return cls(policy, env, **with_overrides(PAPER | own, kwargs, policy))
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -210,7 +210,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         kwargs = self._critic_kwargs(self.defaults["successor_kwargs"], self.critic_kwargs, object)
         self._perturber = Perturber(self.policy, self.scale_noise, self.rng)
         self.critic = critic = SuccessorCritic(self.policy, self.reads_actions, **kwargs).to(self.device)
-        self.critic_optimizer, self._updater = critic.optimizer, SuccessorUpdate(self, critic, self._perturber)
+        self.critic_optimizer, self._updater = critic.optimizer, SuccessorUpdate(self, critic)
 
     def _check_memory(self) -> None:
         buffer = self.replay_buffer

@@ -161,6 +161,7 @@ def _from_arrays(data: Mapping[str, Any], policy: ThetaPolicy) -> Log:
             raise ValueError(f"The data has no {' or '.join(f'`{alias}`' for alias in aliases)}, only {list(data)}")
     obs = _flatten(found["observations"], data[found["observations"]], policy)
     n, action_shape = len(obs), policy.action_space.shape or ()
+    shapes: dict[str, tuple[int, ...]]
     shapes = {found[name]: (n,) for name in ("rewards", "terminals", "timeouts") if name in found}
     shapes["actions"] = (n, *action_shape)
     arrays = {key: np.asarray(data[key]) for key in shapes}

@@ -117,7 +117,8 @@ def test_the_module_never_sees_a_value_beyond_its_bounds(algorithm):
     assert 0.4 < theta(model.learn(2000 if algorithm is PSSVF else 1200))[0] <= 0.5
 
 
-def test_many_environments_and_workers():
+def test_many_environments_workers_and_the_preset():
+    assert PSSVF.paper(Law(), Cue(), seed=0).learn(50)._n_updates
     assert skill(PSSVF(Law(), cues(8), seed=0).learn(4000)) > 0.85
     model = PSSVF(Law(), Cue(), seed=0)
     with ThreadPoolExecutor(1) as executor:

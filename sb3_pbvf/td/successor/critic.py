@@ -153,7 +153,8 @@ class SuccessorCritic(Critic):
         if how.is_pathwise and how.trust < 1:
             # A horizon drawn so has the λ-return for its mean, and needs the tail only at its end.
             horizon = min(int(how.rng.geometric(1 - how.trust)) - 1, horizon)
-        path, heads = [self._decide(states, outputs, how)], []
+        path = [self._decide(states, outputs, how)]
+        heads: list[th.Tensor] = []
         ends_in_v = v is not None and horizon == self.horizon
         while how.step and len(heads) < horizon:
             head, states = how.step(states, path[-1].inputs)
@@ -172,8 +173,8 @@ class SuccessorCritic(Critic):
         if how.is_pathwise:
             return discounted_sum(rewards, how.gamma * going_on, values[0])
         unrolled = lambda_return(rewards, how.gamma * going_on, th.stack(values), drawn[:horizon], how.trust)
-        # This gradient comes from the tail's advantages alone. They prove better when their targets hold no prediction,
-        # so the unroll gives only the gradient.
+        # This gradient comes from the tail's advantages alone. Those are small, and a model's errors in their targets
+        # would swamp them, so the unroll gives only the gradient.
         return values[0].detach() + (unrolled - unrolled.detach())
 
     def _decide(self, states: th.Tensor, outputs: th.Tensor, how: Unroll) -> Decision:
@@ -185,7 +186,7 @@ class SuccessorCritic(Critic):
                 actions = actions.add(noise, alpha=how.smoothing * how.unit)
         else:
             std = how.smoothing * (_LOGITS_PER_UNIT if self.slow.q.is_discrete else how.unit) * (not dist.stochastic)
-            drawn = dist.explore(to_numpy(outputs), std, how.rng).astype(dist.action_dtype)
+            drawn: np.ndarray = dist.explore(to_numpy(outputs), std, how.rng).astype(dist.action_dtype)
             actions = th.as_tensor(drawn, device=outputs.device)
         features = dist.features(actions) if how.limit is None else actions.clamp(-how.limit, how.limit)
         return Decision(outputs, actions, self.inputs(states, features, how.unit))

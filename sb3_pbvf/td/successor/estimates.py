@@ -102,7 +102,8 @@ class Estimator:
         states = critic.states(obs)
         actions = policies.act(obs, noise) if first is None else first.expand(len(obs), -1, -1)
         inputs = critic.inputs(states, actions, unit)
-        total, weights = th.zeros(obs.shape[:2], dtype=th.float64, device=obs.device), 1.0
+        total = th.zeros(obs.shape[:2], dtype=th.float64, device=obs.device)
+        weights = th.ones_like(total)
         if dynamics is not None:
             step = dynamics.stepper(normalizer, noise, residuals)
             for _ in range(horizon):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch as th
 from torch import nn
@@ -42,9 +43,9 @@ class Regressor(nn.Module):
 
 def make_optimizer(networks: Sequence[Regressor], weight_decay: float) -> th.optim.Optimizer:
     """SOAP for the hidden layers' weights, and Adam for the rest."""
-    hidden = [layer.weight for network in networks for layer in network.hidden]
+    hidden = [weight for network in networks for weight, _ in network.weights[:-1]]
     rest = [weight for network in networks for weight in network.parameters() if weight not in set(hidden)]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": own, "rotate": rotate, "weight_decay": weight_decay}
         for rotate in (False, True)
         if (own := [weight for weight in hidden if rotate == (max(weight.shape) <= LONGEST_SIDE)])

@@ -7,7 +7,6 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.critics.candidates import Candidates
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.td.buffer import Transitions
@@ -53,9 +52,9 @@ class Batch(NamedTuple):
 
 
 class SuccessorUpdate(Update):
-    def __init__(self, model: Any, critic: SuccessorCritic, perturber: Perturber) -> None:
+    def __init__(self, model: Any, critic: SuccessorCritic) -> None:
         super().__init__(model)
-        self.critic, self.perturber, self.estimator = critic, perturber, Estimator(critic, model.replay_buffer)
+        self.critic, self.estimator = critic, Estimator(critic, model.replay_buffer)
 
     def train(self, n_steps: int, update_policy: bool, support: Support | None = None) -> dict[str, float]:
         model, critic, logs = self.model, self.critic, {}
@@ -81,7 +80,7 @@ class SuccessorUpdate(Update):
     ) -> dict[str, float]:
         model, critic, policy = self.model, self.critic, self.model.policy
         how = self._unroll(model.rng)
-        weights, slow_weights = list(critic.online.parameters()), list(critic.slow.parameters())
+        weights, slow_weights = tuple(critic.online.parameters()), tuple(critic.slow.parameters())
         is_patient = bool(policy.normalizer.anchored) and support is None and model.gradient_steps is None
         first_step = _PATIENCE * is_patient
         n_first = model.actor_batch_size or -(-model.batch_size // _NEXT_PER_FIRST)
