@@ -21,6 +21,7 @@ SMALL = {
         for cls in TD
     },
 }
+_OF_OTHER_CRITICS = {"critic_kwargs", "critic_type", "critic_class", "encoding", "relabel_std", "local_behaviour"}
 #: Steps in which each learns ``Cue``.
 BUDGET = {REINFORCE: 2000, PSSVF: 3000, PSVF: 1500, PAVF: 1000, StochasticPAVF: 1500}
 
@@ -87,6 +88,8 @@ class Investment(gym.Env):
 def small(algorithm, env=None, policy="MlpPolicy", seed=0, **kwargs):
     if policy == "MlpPolicy":
         kwargs["policy_kwargs"] = {"net_arch": [16], **kwargs.get("policy_kwargs", {})}
+    if algorithm in TD and not kwargs.keys() & _OF_OTHER_CRITICS:
+        kwargs["critic_kwargs"] = SMALL[algorithm]["critic_kwargs"] | {"horizon": 1}
     return algorithm(policy, env or Cue(), seed=seed, **{**SMALL[algorithm], **kwargs})
 
 

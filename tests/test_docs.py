@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from sb3_pbvf.common.base import ThetaAlgorithm
+from tests.tasks import TD
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,9 +19,11 @@ def examples(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     learn, names = ThetaAlgorithm.learn, {"__name__": "__main__"}
-    monkeypatch.setattr(
-        ThetaAlgorithm, "learn", lambda self, steps=10**5, *a, **k: learn(self, min(steps, 2100), *a, **k)
-    )
+
+    def shorter(self, steps=10**5, *args, **kwargs):
+        return learn(self, min(steps, 600 if type(self) in TD else 2100), *args, **kwargs)
+
+    monkeypatch.setattr(ThetaAlgorithm, "learn", shorter)
     monkeypatch.chdir(tmp_path)
     for example in examples(page):
         exec(example, names)

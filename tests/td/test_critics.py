@@ -44,7 +44,7 @@ def test_finite_mdp(algorithm, encoding):
 
 @pytest.mark.parametrize(
     "algorithm, relabel_std",
-    [(PSVF, 0.2), (PSVF, None), (PAVF, 0.2), (PAVF, None), (StochasticPAVF, 0.2)],
+    [(PSVF, 0.2), (PSVF, None), (PAVF, 0.2), pytest.param(PAVF, None, marks=pytest.mark.slow), (StochasticPAVF, 0.2)],
 )
 @pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_lqr(algorithm, relabel_std):

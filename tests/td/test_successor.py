@@ -11,7 +11,7 @@ from sb3_pbvf.envs import LQR, Plant
 from sb3_pbvf.td.equations import discounted_sum, lambda_return
 from sb3_pbvf.td.successor.unit import ActionUnit
 from tests.contract.test_critic_uses import Rule
-from tests.tasks import Cue, small
+from tests.tasks import Cue, Investment, small
 from tests.td.exact import GAMMA, RAW_LINEAR, Chain, chain_values, lqr_v
 from tests.td.test_gradients import finite_differences
 
@@ -95,7 +95,7 @@ def test_the_action_unit_is_the_same_whatever_the_bounds(n_envs):
     assert all(0.1 < unit(bound) < 12 for bound in (3, 100, 1000))
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "MountainCarContinuous-v0"])
+@pytest.mark.parametrize("env", ["Pendulum-v1", "MountainCarContinuous-v0", Investment()])
 def test_the_action_unit_is_the_whole_range_where_noise_does_no_ruin(env):
     assert all(PAVF("MlpPolicy", env, seed=seed).learn(200).critic.unit.size == 1 for seed in range(5))
 

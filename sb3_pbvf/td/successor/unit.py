@@ -10,8 +10,8 @@ from torch import nn
 _N_RUNGS = 12
 # Transitions with the least noise, which show the task's own rewards, and transitions per rung.
 _FIRST_TRANSITIONS, _RUNG_TRANSITIONS = 50, 10
-# Noise is ruinous if the rewards fall this many times as far below zero as they have been from it. A new episode can do
-# that too, so the rung before must show the onset, and the cost must have grown since or be beyond doubt.
+# Noise is ruinous if every reward is a cost, and the costs are this many times the rewards' usual size. A new episode
+# can do that too, so the rung before must show the onset, and the cost must have grown since or be beyond doubt.
 _RUIN, _ONSET, _GROWTH, _CERTAIN = 4.0, 1.5, 2.0, 50.0
 # The unit is then so many times smaller than the last rung.
 _RETREAT = 8
@@ -76,7 +76,11 @@ class ActionUnit(nn.Module):
             if usual < size**2:
                 # Only the noise has earned anything, so a reward is yet to be found.
                 return self.settle(1.0)
-        elif cost > _RUIN * usual and previous > _ONSET * usual and cost > min(_GROWTH * previous, _CERTAIN * usual):
+        elif (
+            (own < 0).all()
+            and previous > _ONSET * usual
+            and cost > max(_RUIN * usual, min(_GROWTH * previous, _CERTAIN * usual))
+        ):
             # Costs grow with the square of the noise, so large ones tell how far it has overshot.
             return self.settle(size / max(_RETREAT, _RETREAT * (cost / (_CERTAIN * usual)) ** 0.5))
         if size == 1:
