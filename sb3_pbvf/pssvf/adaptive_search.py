@@ -15,7 +15,7 @@ from sb3_pbvf.pssvf.search import Search, SearchSettings
 
 # While the noise is above this share of its widest, only every so many groups run the unperturbed policies too. All do
 # in the last part of a call of `learn`, so that it ends with a policy that has been tried.
-_WIDE, _CHECK_INTERVAL = 0.7, 4
+_WIDE, _CHECK_INTERVAL, _LAST_PART = 0.7, 4, 0.15
 # A rung waits for the wider ones among so many before it: one descent of the ladder.
 _AWAITED_RUNGS = 10
 # Fine control needs a nearly linear network. If the widest noise fails, fresh hidden layers shrink to this gain, and
@@ -76,7 +76,8 @@ class AdaptiveSearch(Search):
     @property
     def is_careful(self) -> bool:
         """Whether every group tries the centre, and the model's policy follows it only then."""
-        return self.on_ladder or self.scales.is_warm or self.noise < _WIDE * WIDEST_NOISE or self.settings.is_closing
+        is_closing = self.settings.progress_remaining < _LAST_PART
+        return self.on_ladder or self.scales.is_warm or self.noise < _WIDE * WIDEST_NOISE or is_closing
 
     def rung_has_ended(self) -> bool:
         return bool(self._ready_groups())

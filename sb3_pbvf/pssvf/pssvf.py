@@ -51,8 +51,6 @@ _BYTES_PER_PAIR = 40
 # Among few inputs, a nearly linear layer has few distinct features. So `init_gain` is at least so much over their
 # number, up to a limit beyond which the units saturate.
 _GAIN_TIMES_INPUTS, _MOST_GAIN = 7.2, 2.4
-# The last part of a call of `learn`: a share of it, or so many rounds of episodes as long as the newest few.
-_LAST_PART, _LAST_ROUNDS, _MEASURED_EPISODES = 0.15, 2, 8
 # Of the episodes in the checkpoint of a large policy.
 _CHECKPOINT_BYTES = 16e6
 # Begins the names of the search's arrays in a checkpoint.
@@ -181,14 +179,8 @@ class PSSVF(ParameterBasedAlgorithm):
         delta_std = None if self.delta_std == "auto" and self.normalize_step else self._scheduled("delta_std")
         return SearchSettings(
             self._scheduled("learning_rate"), delta_std, self.mirrored, self.episodes_per_start, self.bias_warmup,
-            self.normalize_step, self.alive_bonus_offset, self._is_closing(), self._n_parallel,
+            self.normalize_step, self.alive_bonus_offset, self._progress_remaining(),
         )  # fmt: skip
-
-    def _is_closing(self) -> bool:
-        """Among many environments, a share of the budget may be too short for the episodes that try the policy."""
-        steps_left, recent = self._total_timesteps - self.num_timesteps, self.memory.episodes[-_MEASURED_EPISODES:]
-        n_needed = _LAST_ROUNDS * self._n_parallel * sum(own.length for own in recent) / _MEASURED_EPISODES
-        return self._progress_remaining() < _LAST_PART or 0 < steps_left < n_needed
 
     def _scheduled(self, name: str, progress_remaining: float | None = None) -> float:
         is_auto = name == "delta_std" and self.delta_std == "auto"

@@ -21,8 +21,6 @@ _TYPICAL_EPISODES = 8
 _GRADIENT_PROBE = 0.1
 # Steps are as long as `learning_rate` says from this many parameters on, and at most so many times longer below.
 _MANY_PARAMETERS, _MOST_BOOST = 100, 6.0
-# One episode may wait for the observation statistics per so many environments.
-_ENVS_PER_WAITING = 12
 # As a share of a parameter's noise: nearer to its bound than this, it is on it.
 _AT_BOUND = 1e-5
 # The perturbations of a group whose episodes share no seed: two pairs.
@@ -39,10 +37,7 @@ class SearchSettings(NamedTuple):
     bias_warmup: int
     normalize_step: bool
     alive_bonus_offset: float
-    #: Whether the call of ``learn`` is near its end.
-    is_closing: bool
-    #: Episodes that run at once.
-    n_parallel: int
+    progress_remaining: float
 
 
 class Search:
@@ -56,7 +51,6 @@ class Search:
         self.drawn: list[ThetaBatch] = []
         #: Whether the last episode to end was a perturbation whose mirror image, if it has one, has run too.
         self.pair_has_ended = False
-        self.unobserved: list[np.ndarray] = []
 
     @property
     def noise(self) -> float:
@@ -132,7 +126,7 @@ class Search:
         # Noise that is far too wide would fill the statistics with states that no good policy meets.
         is_aside = trial is not None and trial.group.is_rung
         if trial is None or not is_aside or trial.role != Role.PERTURBED:
-            self._gather(segment.obs, trial is not None and self._is_typical(trial))
+            self.observe(segment.obs, trial is not None and self._is_typical(trial))
         elif segment.first and self.policy.normalizer.active:
             trial.group.obs.append(segment.obs)
         if is_partial:
@@ -149,13 +143,6 @@ class Search:
             episode.group = ASIDE if is_aside else group.number if trial.is_seeded else UNGROUPED
             self.pair_has_ended = trial.role == Role.PERTURBED and not self.drawn
         return self.memory.finish(segment.episode)
-
-    def _gather(self, obs: np.ndarray, is_typical: bool) -> None:
-        """Among many environments the statistics take several episodes at once, which saves a fifth of the time."""
-        self.unobserved.append(obs)
-        if self.perturber.is_measured or len(self.unobserved) >= self.settings.n_parallel // _ENVS_PER_WAITING:
-            gathered, self.unobserved = self.unobserved, []
-            self.observe(np.concatenate(gathered) if len(gathered) > 1 else obs, is_typical)
 
     def _is_typical(self, trial: Trial) -> bool:
         """Whether the states of this episode stand for those of the model's policy."""

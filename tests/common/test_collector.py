@@ -34,6 +34,8 @@ def spy_on_segments(model):
 @pytest.mark.parametrize("algorithm", [PSSVF, PSVF])
 def test_segments_tell_what_happened(algorithm):
     model = small(algorithm, make_vec_env(Lottery, 3, seed=0))
+    # Without noise on the actions, each policy's own can be replayed.
+    model.action_std = 0.0
     segments = spy_on_segments(model)
     model.learn(900)
     assert len({next(s for s in segments if s.env == env).policy.theta.tobytes() for env in range(3)}) == 3

@@ -89,10 +89,3 @@ def test_a_reset_by_the_user_is_noticed():
     model = PSSVF("LinearPolicy", env := SyncVectorEnv([Cue] * 2), seed=0).learn(10)
     env.reset()
     assert set(model.learn(100, reset_num_timesteps=False).recorded_episodes()["lengths"]) == {10}
-
-
-def test_the_last_part_of_a_call_is_long_enough_to_try_the_policy():
-    model, closing = PSSVF("LinearPolicy", SyncVectorEnv([Cue] * 50, autoreset_mode="SameStep"), seed=0), []
-    model.learn(2000, OnStep(lambda c: closing.append(model.search.settings.is_closing)))
-    # One or two rounds of ten steps, where 15% would be six.
-    assert 10 <= sum(closing) <= 20 and closing == sorted(closing)
