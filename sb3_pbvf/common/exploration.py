@@ -63,10 +63,10 @@ class Perturber:
         """Visited observations, or made-up ones if there are none yet."""
         return self.policy.plausible_obs(_FIRST_STATES, self.rng) if obs is None else obs
 
-    def begin(self, first_obs: np.ndarray, typical_obs: np.ndarray | None) -> None:
-        """Get ready to draw, from the observations after a reset and, if there are any, typical ones."""
+    def begin(self, first_obs: np.ndarray, typical_obs: np.ndarray | None, unit: float) -> None:
+        """Get ready to draw outputs of this size, from the observations after a reset and any typical ones."""
         self.policy.prime(first_obs)
-        self.reshape(1.0, self.unit)
+        self.reshape(1.0, unit)
         self.calibrate(self.typical(typical_obs))
 
     def calibrate(self, obs: np.ndarray | None, centre: ThetaBatch | None = None) -> None:
@@ -88,5 +88,5 @@ class Perturber:
     def draw(self, std: float, mirrored: bool, centre: ThetaBatch | None = None) -> list[ThetaBatch]:
         """One policy, or a mirrored pair, around ``centre`` or the policy."""
         centre = centre or self.policy.snapshot()
-        thetas = self.network.project(centre.theta + self.noise(1, std, mirrored))
-        return [centre._replace(theta=theta[None]) for theta in thetas]
+        # An array each, or a kept policy would hold its mirror image in memory too.
+        return [centre._replace(theta=self.network.project(centre.theta + own)) for own in self.noise(1, std, mirrored)]

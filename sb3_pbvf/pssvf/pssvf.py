@@ -259,9 +259,9 @@ class PSSVF(ParameterBasedAlgorithm):
         ]
         own = MlpEpisodeCritic if is_neural else GaussianProcessCritic
         self._setup_critic(EpisodeCritic, own, defaults, encoding, self.alive_bonus_offset)
-        self._workers: WorkerCollector | None = None
         self.search = AdaptiveSearch(self._perturber, self.memory, self._search_settings)
         self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
+        self._workers: WorkerCollector | None = None
 
     def _check_memory(self) -> None:
         capacity, size = self.memory.capacity, self.policy.network.size

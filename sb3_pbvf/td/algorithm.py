@@ -246,8 +246,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         # The rise must be over before training, and a user's own noise in parameter space is used as it is.
         if unit and unit.is_rising and (unit.total_steps(self.n_envs) > n_waited or not self.scale_noise):
             unit.settle(1.0)
-        self._perturber.reshape(1.0, self._unit_size)
-        self._perturber.begin(first_obs, buffer.sample_obs(_FIRST_CALIBRATION, self.rng) if buffer.size() else None)
+        typical_obs = buffer.sample_obs(_FIRST_CALIBRATION, self.rng) if buffer.size() else None
+        self._perturber.begin(first_obs, typical_obs, self._unit_size)
 
     def next_policy(self) -> tuple[ThetaBatch, float]:
         size, unit = self._scheduled("delta_std") * self._unit_size, self._unit
