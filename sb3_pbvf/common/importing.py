@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_no
 
 from sb3_pbvf.checks import check_keys
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.agents import FREE_KEYS, adopt_statistics, read_agent, write_agent
+from sb3_pbvf.policies.agents import FREE_KEYS, adopt_statistics, named_statistics, read_agent, write_agent
 from sb3_pbvf.policies.module_policy import ModulePolicy
 
 # The two policies are compared on so many made-up observations. Continuous actions may differ by this share of their
@@ -77,7 +77,7 @@ def _statistics_to_adopt(agent: BaseAlgorithm, env: Any, given: Any) -> VecNorma
 def _agree(first: Any, second: VecNormalize) -> bool:
     if not first or not first.norm_obs:
         return False
-    named = [own.obs_rms if isinstance(own.obs_rms, dict) else {"": own.obs_rms} for own in (first, second)]
+    named = named_statistics(first), named_statistics(second)
     return named[0].keys() == named[1].keys() and all(
         np.array_equal(own.mean, named[1][key].mean) and np.array_equal(own.var, named[1][key].var)
         for key, own in named[0].items()

@@ -154,10 +154,15 @@ def write_agent(agent: Agent, policy: ThetaPolicy, keeps_noise: bool) -> None:
             views.extractor.copy_(th.cat([agent.extractor[name].ravel() for name in network.extractor_shapes]))
 
 
+def named_statistics(vec_normalize: VecNormalize) -> dict[str, Any]:
+    """The running statistics of the observations, under the keys of ``ObservationLayout.parts``."""
+    statistics = vec_normalize.obs_rms
+    return statistics if isinstance(statistics, dict) else {"": statistics}
+
+
 def adopt_statistics(vec_normalize: VecNormalize, policy: ThetaPolicy) -> None:
     """Have the policy read raw observations as the wrapper would have passed them on, for good."""
-    layout, normalizer, statistics = policy.layout, policy.normalizer, vec_normalize.obs_rms
-    named = statistics if isinstance(statistics, dict) else {"": statistics}
+    layout, normalizer, named = policy.layout, policy.normalizer, named_statistics(vec_normalize)
     mean, scale, limit = np.zeros(layout.size), layout.initial_scale.copy(), np.full(layout.size, np.inf)
     for (key, part), end in zip(layout.parts.items(), np.cumsum(layout.widths), strict=True):
         if key in named:

@@ -124,7 +124,7 @@ class Controller:
 
     @th.no_grad()
     def act(self, obs: th.Tensor) -> th.Tensor:
-        """``call`` with the loaded values, in a third of its time."""
+        """``call`` with the loaded values, which spares swapping them in."""
         return self._actions(self.module, obs)
 
     def _check_calls(self, obs: th.Tensor, action_space: spaces.Space) -> None:

@@ -25,7 +25,7 @@ class Regressor(nn.Module):
             nn.init.normal_(layer.weight, std=layer.in_features**-0.5 * (_LAST_GAIN if layer is self.last else 1))
             nn.init.zeros_(layer.bias)
         self.scale = TargetScale(n_scaled)
-        # An update makes dozens of passes, and looking through the modules would take a tenth of each.
+        # An update makes dozens of passes, so they skip the modules' own overhead.
         self.weights = [(layer.weight, layer.bias) for layer in (*hidden, self.last)]
 
     def forward(self, x: th.Tensor) -> th.Tensor:
