@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import zipfile
 from abc import abstractmethod
 from typing import Any, ClassVar, Protocol, Self
@@ -39,16 +40,26 @@ class Experience(Protocol):
     def stored_obs(self) -> np.ndarray: ...
 
 
-def read_arrays(path: Any) -> dict[str, np.ndarray]:
-    """The content of a saved buffer or of a user's .npz file."""
+def read_arrays(path: Any, allow_pickle: bool = False) -> Any:
+    """
+    The content of a saved buffer or of a user's .npz file.
+
+    :param allow_pickle: Also open a pickle, which SB3 saves under the same suffix.
+    """
     if not isinstance(path, (str, os.PathLike, io.BufferedIOBase)):
         raise ValueError(f"Expected the path of a saved buffer, not a {type(path).__name__}")
     file = open_path(os.fspath(path) if isinstance(path, os.PathLike) else path, "r", suffix="pkl")
     try:
-        with np.lib.npyio.NpzFile(file, own_fid=file is not path) as archive:
-            arrays = migrate_arrays(archive)
-    except (zipfile.BadZipFile, ValueError, EOFError) as error:
-        raise ValueError(f"{path} is not a buffer saved by sb3_pbvf, or it is damaged: {error}") from error
+        archive = np.load(file, allow_pickle=True) if allow_pickle else np.lib.npyio.NpzFile(file)
+        if not isinstance(archive, np.lib.npyio.NpzFile):
+            return archive
+        arrays = migrate_arrays(archive)
+    except (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, EOFError) as error:
+        kind = "a saved buffer" if allow_pickle else "a buffer saved by sb3_pbvf"
+        raise ValueError(f"{path} is not {kind}, or it is damaged: {error}") from error
+    finally:
+        if file is not path:
+            file.close()
     check_format(int(arrays.pop("format_version", FORMAT_VERSION)), "buffer")
     return arrays
 

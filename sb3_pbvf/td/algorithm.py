@@ -352,7 +352,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         check_count("n_steps", n_steps, optional=True)
         buffer = self.replay_buffer
         if data is not None:
-            self.policy.observe(offline.add_data(buffer, data, self.policy, self.critic_type == "neural"))
+            wrapper = self.get_vec_normalize_env()
+            self.policy.observe(offline.add_data(buffer, data, self.policy, wrapper, self.critic_type == "neural"))
         if not buffer.size():
             raise ValueError("There is no data to learn from")
         self._calibrate(_FIRST_CALIBRATION)

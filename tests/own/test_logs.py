@@ -1,11 +1,14 @@
 """Judging and learning from what something else has logged."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pbvf import PAVF, PSSVF, PSVF
 from sb3_pbvf.td.logs import read_logs
@@ -68,6 +71,18 @@ def test_an_sb3_buffer_and_its_pickle(buffer_size, tmp_path):
     check_is_of_the_clock(stored[0])
     scaled = agent.replay_buffer.actions[: agent.replay_buffer.size()].ravel()
     np.testing.assert_allclose(np.sort(stored[0]["actions"].ravel()), np.sort(scaled), atol=1e-5)
+
+
+def test_logs_are_read_through_the_models_vec_normalize():
+    env, data = VecNormalize(make_vec_env(Clock, 1)), logged(Clock(), at_random(), 50)
+    with pytest.raises(ValueError, match="no statistics yet"):
+        small(PAVF, env).learn_offline(data)
+    env.obs_rms.update(np.tile([[1.0], [5.0]], (200, 1)))
+    stored = small(PAVF, env).learn_offline(data, 1).replay_buffer.export()
+    np.testing.assert_allclose(stored["obs"], (data["observations"] - 3) / 2, atol=1e-4)
+    going_on = ~data["terminals"]
+    np.testing.assert_allclose(stored["next_obs"][going_on], (data["next_observations"][going_on] - 3) / 2, atol=1e-4)
+    np.testing.assert_array_equal(stored["rewards"], data["rewards"])
 
 
 def test_a_minari_dataset(tmp_path, monkeypatch):
@@ -134,6 +149,8 @@ def test_pssvf_learns_from_agents_and_their_returns():
 def test_bad_logs_are_named_and_change_nothing(tmp_path):
     data, model = logged(Cue(), at_random(), 30), small(PAVF)
     (tmp_path / "text.pkl").write_text("observations,actions")
+    np.savez(tmp_path / "cut.npz", **data)
+    os.truncate(tmp_path / "cut.npz", 200)
     for given, cause in (
         (data | {"rewards": np.full(30, np.nan)}, "NaN.*rewards"),
         (data | {"observations": np.full((30, 1), np.inf)}, "NaN.*observations"),
@@ -143,7 +160,8 @@ def test_bad_logs_are_named_and_change_nothing(tmp_path):
         ({key: data[key] for key in data if key != "terminals"}, "no `terminals`"),
         (SAC("MlpPolicy", "Pendulum-v1", buffer_size=9).replay_buffer, "action space"),
         (SAC("MlpPolicy", Cue(), buffer_size=9).replay_buffer, "no transition"),
-        (tmp_path / "text.pkl", "not a saved buffer"),
+        (tmp_path / "text.pkl", "text.pkl is not a saved buffer"),
+        (tmp_path / "cut.npz", "cut.npz is not a saved buffer"),
         ([1, 2], "must be a replay buffer"),
     ):
         with pytest.raises(ValueError, match=cause):
