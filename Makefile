@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Compiling every installed module takes minutes, so pip skips it and Python caches the ones that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint test-lowest
+.PHONY: demo test test-all lint test-lowest docs
 
 demo: .venv/.progress
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,16 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual, in site/. Any warning, such as a broken link, is an error.
+docs: .venv-docs/.installed
+	.venv-docs/bin/mkdocs build --strict
+
+# The site reads the source without importing it, so its tools have a small environment of their own.
+.venv-docs/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-docs
+	.venv-docs/bin/pip install --quiet --no-compile --group docs
+	touch $@
 
 # The contract tests, with every `name>=version` of setup.cfg's install_requires taken as `name==version`.
 test-lowest: .venv-lowest/.installed
