@@ -10,7 +10,7 @@ from sb3_pbvf.psvf import PSVF
 from sb3_pbvf.reinforce import REINFORCE
 from sb3_pbvf.td.critic import TransitionCritic
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "PAVF",
