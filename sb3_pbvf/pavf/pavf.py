@@ -27,7 +27,8 @@ class PAVF(TemporalDifferenceAlgorithm):
     The actor's gradient is E_s[∇a Q · ∇θ π(s) + ∇θ Q], at a = π(s).
 
     :param theta_gradient: Keep the ∇θ Q term. Without it, this is the gradient of Silver et al. (2014).
-    :param action_std: Of Gaussian noise on the actions in training, as a share of half their range.
+    :param action_std: Of Gaussian noise on the actions in training, as a share of the action unit: the measured
+        size of useful actions, which is at most half their range.
     """
 
     # ∇a Q needs continuous actions.

@@ -27,6 +27,7 @@ from sb3_pbvf.td.critic import MlpTransitionCritic, TransitionCritic
 from sb3_pbvf.td.neural import NeuralUpdate
 from sb3_pbvf.td.settings import DEFAULTS, RELABEL_STD
 from sb3_pbvf.td.successor.critic import SuccessorCritic
+from sb3_pbvf.td.successor.precision import rate_share
 from sb3_pbvf.td.successor.unit import ActionUnit
 from sb3_pbvf.td.successor.update import SuccessorUpdate
 from sb3_pbvf.td.update import Update
@@ -61,7 +62,8 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     :param buffer_size: Transitions kept. By default a million, or as many as fit in 2 GB.
     :param learning_starts: Transitions that the buffer must hold before training.
     :param batch_size: Transitions per step of the critic.
-    :param actor_batch_size: States per step of the policy; by default ``batch_size``, and at most the buffer's.
+    :param actor_batch_size: States per step of the policy. The successor critic adds so many to the batch's next
+        states, by default an eighth of ``batch_size``. A neural critic takes so many in all, by default ``batch_size``.
     :param train_freq: Vector steps between updates, or SB3's ``(n, "step")`` or ``(n, "episode")``.
     :param gradient_steps: Of the critic, per update; -1 for one per transition collected. By default they keep pace
         with the transitions, whatever the number of environments.
@@ -147,6 +149,12 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
         self._n_steps_owed = max(self._n_steps_owed - n_steps, 0)
         self._record(train())
         self._calibrate(_CALIBRATION)
+
+    def _set_learning_rates(self, progress_remaining: float | None = None) -> None:
+        super()._set_learning_rates(progress_remaining)
+        if isinstance(self.critic, SuccessorCritic) and self.critic.is_precise:
+            for group in *self.policy.optimizer.param_groups, *self.critic_optimizer.param_groups:
+                group["lr"] *= rate_share(self._n_critic_steps)
 
     def actor_gradient(self, policy: ThetaPolicy, batch: Transitions, rng: np.random.Generator) -> th.Tensor:
         """What a policy ascends on the batch's states: the algorithm's gradient, and a pull away from saturation."""

@@ -8,7 +8,7 @@ import torch as th
 from sb3_pbvf import PAVF, PSVF, StochasticPAVF
 from sb3_pbvf.envs import LQR
 from tests.tasks import BUDGET, TD, Cue, mean_return, skill, small, theta
-from tests.td.exact import GAMMA, RAW_LINEAR, Chain, chain_values, lqr_q, lqr_v
+from tests.td.exact import GAMMA, RAW_LINEAR, Chain, NoisyLQR, chain_values, lqr_q, lqr_v, random_tables
 
 
 def trained(algorithm, env, centre, std, policy_kwargs, **kwargs):
@@ -79,6 +79,35 @@ def test_the_default_critic_matches_the_exact_values(algorithm):
         check(model.estimate_value(thetas, states, [-0.7, -0.2]), exact)
     else:
         check(model.estimate_value(thetas, states, [1] * 3), [chain_values(own)[1][:, 1] for own in th.tensor(thetas)])
+
+
+@pytest.mark.parametrize("algorithm", TD)
+@pytest.mark.slow
+def test_the_default_critic_matches_the_exact_values_under_noise(algorithm):
+    centre, noise = np.array([-0.7, 0.0, -1.3][: 2 + (algorithm is StochasticPAVF)]), NoisyLQR.NOISE**2
+    env = gym.wrappers.TimeLimit(NoisyLQR(), 4)
+    model = algorithm("LinearPolicy", env, learning_rate=0.0, gamma=GAMMA, policy_kwargs=RAW_LINEAR, seed=0)
+    model.policy.load_from_vector(centre)
+    thetas = centre + 0.2 * np.random.default_rng(1).normal(size=(40, len(centre)))
+    states, actions = th.tensor([1.0, 0.3]), th.tensor([-0.7, -0.2])
+    values = model.learn(5000).estimate_value(thetas, states[:, None].numpy())
+    check(values, [lqr_v(own, states, noise) for own in th.tensor(thetas)])
+    if algorithm is not PSVF:
+        values = model.estimate_value(thetas, states[:, None].numpy(), actions.numpy())
+        check(values, [lqr_q(own, states, actions, noise) for own in th.tensor(thetas)])
+
+
+@pytest.mark.parametrize("algorithm, seed", [(PSVF, 0), (StochasticPAVF, 1)])
+@pytest.mark.slow
+def test_the_default_critic_matches_the_exact_values_of_random_tables(algorithm, seed):
+    tables, states = random_tables(seed), np.arange(3)
+    kwargs = {"learning_rate": 0.0, "gamma": GAMMA, "policy_kwargs": {"stochastic": True}}
+    model = algorithm("LinearPolicy", Chain(*tables), seed=0, **kwargs).learn(5000)
+    thetas = np.random.default_rng(1).normal(size=(40, 8))
+    exact = [chain_values(own, *tables) for own in th.tensor(thetas)]
+    check(model.estimate_value(thetas, states), [v for v, _ in exact])
+    if algorithm is StochasticPAVF:
+        check(model.estimate_value(thetas, states, [1] * 3), [q[:, 1] for _, q in exact])
 
 
 def test_the_neural_critic_forecasts_how_the_state_changes():

@@ -137,6 +137,11 @@ class SuccessorCritic(Critic):
         return limit if limit < 1 and not self.policy.normalizer.anchored else None
 
     @property
+    def is_precise(self) -> bool:
+        """Whether useful actions are smaller than their bounds allow, so that training takes `precision`'s measures."""
+        return float(self.unit.size) < 1
+
+    @property
     def trust(self) -> float:
         """The share λ of the model in the best mix of its prediction and the tail's. It is 0 without a model."""
         product, square = self.agreement.tolist()
@@ -194,7 +199,7 @@ class SuccessorCritic(Critic):
     def _sampled_values(self, path: list[Decision], how: Unroll) -> tuple[th.Tensor, th.Tensor]:
         """Along a path: the tail's values of the policy, and those of the drawn actions."""
         q, dist, inputs = self.slow.q, self.policy.action_dist, th.stack([own.inputs for own in path])
-        drawn, advantages = q.standardised(inputs)
+        drawn, advantages, _ = q.standardised(inputs)
         outputs, size = th.stack([own.outputs for own in path]), self.policy.layout.size
         behaviour = dist.behaviour(outputs)
         if q.is_discrete:

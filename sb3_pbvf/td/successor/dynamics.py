@@ -11,6 +11,7 @@ from sb3_pbvf.policies.normalizer import Normalizer
 from sb3_pbvf.policies.observations import ObservationLayout
 from sb3_pbvf.td.buffer import Transitions
 from sb3_pbvf.td.successor.layers import Regressor
+from sb3_pbvf.td.successor.precision import FINEST_ERROR, LARGEST_LOG_ERROR, bounded_gaps
 
 # The logit of going on starts here, since few steps end an episode.
 _GOING_ON = 4.0
@@ -18,8 +19,8 @@ _GOING_ON = 4.0
 _DEVIATION_PER_ERROR = 1.25
 # Of the reward, the errors and the chance of going on in the loss, beside a weight of one for the whole state.
 _SIDE_WEIGHT = 0.3
-# In standard deviations of an outcome: errors below the first count alike, and the others bound a predicted error.
-_PRECISE, _LEAST_ERROR, _LARGEST_LOG_ERROR = 0.1, 1e-3, 3.0
+# In standard deviations of an outcome: errors below the first count alike, and the second is the least predicted.
+_SMALL_ERROR, _LEAST_ERROR = 0.1, 1e-3
 # Beyond any observation.
 _HUGE = 1e100
 # Residuals are cut at so many deviations: a surprise in one state says little about the noise in another.
@@ -77,7 +78,9 @@ class Dynamics(Regressor):
         self.low.clamp_(max=real.amin(0))
         self.high.clamp_(min=real.amax(0))
 
-    def loss(self, inputs: th.Tensor, outcomes: th.Tensor, going_on: th.Tensor, next_states: th.Tensor) -> th.Tensor:
+    def loss(
+        self, inputs: th.Tensor, outcomes: th.Tensor, going_on: th.Tensor, next_states: th.Tensor, is_precise: bool
+    ) -> th.Tensor:
         """
         A surrogate for standardised outcomes. Nothing follows a termination, so its next state is left out.
 
@@ -89,8 +92,9 @@ class Dynamics(Regressor):
         with th.no_grad():
             weights = going_on[:, None].expand_as(means) / (max(self.n_real, 1) * len(inputs))
             weights[:, -1] = _SIDE_WEIGHT / len(inputs)
-            gaps, errors = means - outcomes, log_errors.clamp_max(_LARGEST_LOG_ERROR).exp()
-            mean_slopes = weights * gaps / (errors + _PRECISE)
+            gaps, errors = means - outcomes, log_errors.clamp_max(LARGEST_LOG_ERROR).exp()
+            gaps = bounded_gaps(gaps, errors) if is_precise else gaps
+            mean_slopes = weights * gaps / (errors + (FINEST_ERROR if is_precise else _SMALL_ERROR))
             error_slopes = weights * _SIDE_WEIGHT * (errors - gaps.abs() - _LEAST_ERROR)
         total = (mean_slopes * means + error_slopes * log_errors).sum()
         total = total + _SIDE_WEIGHT * nn.functional.binary_cross_entropy_with_logits(logit[:, 0], going_on)
@@ -107,7 +111,7 @@ class Dynamics(Regressor):
     def residuals(self, inputs: th.Tensor, outcomes: th.Tensor) -> th.Tensor:
         """Of the changes in some transitions, centred, and in units of their predicted deviations."""
         outputs, n = self.forward(inputs), self.n_real
-        deviations = _DEVIATION_PER_ERROR * outputs[:, n + 2 : 2 * n + 2].clamp_max(_LARGEST_LOG_ERROR).exp()
+        deviations = _DEVIATION_PER_ERROR * outputs[:, n + 2 : 2 * n + 2].clamp_max(LARGEST_LOG_ERROR).exp()
         residuals = ((outcomes[:, :n] - outputs[:, :n]) / deviations).nan_to_num().clamp(-_OUTLIER, _OUTLIER)
         return residuals - residuals.mean(0)
 
@@ -131,7 +135,7 @@ class Dynamics(Regressor):
                 draws = th.as_tensor(rng.standard_normal(changes.shape, np.float32), device=states.device)
             else:
                 draws = residuals[rng.integers(len(residuals), size=changes.shape[:-1])]
-            noise = drift.addcmul(log_errors.detach().clamp_max(_LARGEST_LOG_ERROR).exp_(), draws * noise_unit)
+            noise = drift.addcmul(log_errors.detach().clamp_max(LARGEST_LOG_ERROR).exp_(), draws * noise_unit)
             new = ((states[..., self.real] if self.n_logits else states) + noise).addcmul(changes, unit)
             new = new.clamp(low, high)
             if self.n_logits:

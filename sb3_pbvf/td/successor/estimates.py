@@ -114,7 +114,7 @@ class Estimator:
         return total + weights * critic.slow.tails[-1].values(inputs)
 
     def _examples(self, dynamics: Dynamics, places: np.ndarray) -> tuple[th.Tensor, th.Tensor, th.Tensor, th.Tensor]:
-        """The arguments of the model's loss, for these transitions."""
+        """These transitions, as the model's loss reads them."""
         critic, policy = self.critic, self.critic.policy
         batch = self.buffer.transitions(places, 1, 1.0).to(policy.device)
         actions = policy.action_dist.features(batch.actions)
@@ -148,6 +148,7 @@ class Estimator:
             for group in optimizer.param_groups:
                 group["lr"] = _MEMBER_RATE * (1 - step / _MEMBER_STEPS)
             optimizer.zero_grad()
-            member.loss(*self._examples(member, sample[rng.integers(len(sample), size=_MEMBER_BATCH)])).backward()
+            examples = self._examples(member, sample[rng.integers(len(sample), size=_MEMBER_BATCH)])
+            member.loss(*examples, self.critic.is_precise).backward()
             optimizer.step()
         return member.requires_grad_(False)

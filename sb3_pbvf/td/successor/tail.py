@@ -9,6 +9,7 @@ from torch import nn
 
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.td.successor.layers import Regressor
+from sb3_pbvf.td.successor.precision import relative_error_surrogate
 
 
 class Tail(Regressor):
@@ -16,7 +17,8 @@ class Tail(Regressor):
     V(s) if it reads no action, and otherwise Q(s, a).
 
     Discrete actions are not read: further outputs hold their advantages, so that one pass values them all. With
-    continuous actions the further outputs forecast how the state changes, which shapes the features sooner.
+    continuous actions the further outputs forecast how the state changes, which shapes the features sooner. The last
+    output is the logarithm of the value's mean absolute error.
     """
 
     input_weights: th.Tensor
@@ -28,20 +30,31 @@ class Tail(Regressor):
         self.is_discrete, self.has_images = not isinstance(policy.action_space, spaces.Box), layout.has_images
         n_read = 0 if self.is_discrete or n_forecasts is None else action_size
         self.n_inputs, self.n_further = layout.size + n_read, action_size if self.is_discrete else n_forecasts or 0
-        super().__init__([self.n_inputs, *net_arch, 1 + self.n_further], 1, activation_fn, layer_norm=True)
+        super().__init__([self.n_inputs, *net_arch, 2 + self.n_further], 1, activation_fn, layer_norm=True)
         weights = np.concatenate([layout.balancing_weights, np.ones(n_read)])
         self.register_buffer("input_weights", th.tensor(weights, dtype=th.float32), persistent=False)
 
-    def standardised(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """Values (...) and the further outputs, of states joined with actions."""
+    def standardised(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """Values (...), the further outputs and the log errors (..., 1), of states joined with actions."""
         read = inputs if inputs.shape[-1] == self.n_inputs else inputs[..., : self.n_inputs]
-        values, further = self.forward(read * self.input_weights if self.has_images else read).split(
-            [1, self.n_further], -1
-        )
+        outputs = self.forward(read * self.input_weights if self.has_images else read)
+        values, further, log_errors = outputs.split([1, self.n_further, 1], -1)
         if not self.is_discrete:
-            return values.squeeze(-1), further
+            return values.squeeze(-1), further, log_errors
         further = further - further.mean(-1, keepdim=True)
-        return values.squeeze(-1) + (further * inputs[..., self.n_inputs :]).sum(-1), further
+        return values.squeeze(-1) + (further * inputs[..., self.n_inputs :]).sum(-1), further, log_errors
+
+    def loss(
+        self, inputs: th.Tensor, targets: th.Tensor, forecasts: th.Tensor, is_precise: bool
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """For targets in reward units: what to descend, and the squared error of the standardised values."""
+        (values, further, log_errors), targets = self.standardised(inputs), self.scale.standardise(targets)
+        loss = error = nn.functional.mse_loss(values, targets)
+        if is_precise:
+            loss = relative_error_surrogate(values, targets, log_errors[..., 0])
+        if self.n_further and not self.is_discrete:
+            loss = loss + nn.functional.mse_loss(further, forecasts)
+        return loss, error.detach()
 
     def values(self, inputs: th.Tensor) -> th.Tensor:
         return self.scale.to_values(self.standardised(inputs)[0])
@@ -52,4 +65,4 @@ class Tail(Regressor):
         super().rescale(targets.reshape(-1, 1), rate)
         if self.is_discrete and not is_first:
             for weights in self.last.weight, self.last.bias:
-                weights[1:] *= before / self.scale.spread
+                weights[1:-1] *= before / self.scale.spread

@@ -16,7 +16,7 @@ _RUIN, _ONSET, _GROWTH, _CERTAIN = 4.0, 1.5, 2.0, 50.0
 # The unit is then so many times smaller than the last rung.
 _RETREAT = 8
 # Afterwards it tends to so many times the size of the policy's actions, by at most these factors per update, and ends
-# no more than so many times smaller than it began. Once it is the whole range, it stays.
+# no more than so many times smaller than it began. If it began as the whole range, it stays.
 _UNIT_PER_OUTPUT, _MOST_GROWTH, _MOST_SHRINKING, _ROOM = 3, 1.1, 1.02, 4
 # Noise in training is about a third of the unit.
 _UNIT_PER_ACTION = 3
@@ -88,7 +88,16 @@ class ActionUnit(nn.Module):
         self.costs.copy_(th.tensor([np.clip(abs(previous), usual, _ONSET * usual), cost]))
         self.size *= 2
 
-    def follow(self, outputs: th.Tensor) -> None:
-        """Keep in step with a policy's outputs (states, actions). The few states of a divergence must not count."""
+    def follow(self, outputs: th.Tensor, newest: np.ndarray, typical: np.ndarray) -> None:
+        """
+        Keep in step with a policy's outputs (states, actions). The few states of a divergence must not count.
+
+        More noise calls for larger corrections, which would call for more noise. So the unit shrinks while the
+        ``newest`` rewards are all costs, and worse than the ``typical`` ones of the data.
+        """
+        if self.least * _ROOM >= 1:
+            return
         size, wanted = float(self.size), _UNIT_PER_OUTPUT * float(outputs.square().mean(1).sqrt().median())
+        if (newest < 0).all() and np.median(newest) < np.median(typical):
+            wanted = 0
         self.size.fill_(min(max(wanted, size / _MOST_SHRINKING, float(self.least)), _MOST_GROWTH * size, 1.0))

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-from torch import nn
 
 from sb3_pbvf.critics.candidates import Candidates
 from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.td.buffer import Transitions
 from sb3_pbvf.td.equations import td_target
 from sb3_pbvf.td.successor.critic import SuccessorCritic, Unroll
 from sb3_pbvf.td.successor.estimates import Estimator
+from sb3_pbvf.td.successor.precision import evened_out, pulled_in
 from sb3_pbvf.td.successor.support import Support
 from sb3_pbvf.td.update import Update
 
@@ -28,6 +29,8 @@ _NEXT_PER_FIRST = 8
 _AVERAGING = 0.05
 # A gradient through several steps can explode, so it is cut at this multiple of a running mean with this rate.
 _LONGEST_GRADIENT, _NORM_RATE = 2.0, 0.02
+# The transitions that show how the present noise fares: two perturbations' worth, with the defaults.
+_N_NEWEST = 100
 # Steps of the critic, at the default pace, before it moves a user's weights. An untrained one would spoil them.
 _PATIENCE = 500
 
@@ -82,14 +85,14 @@ class SuccessorUpdate(Update):
         how = self._unroll(model.rng)
         weights, slow_weights = tuple(critic.online.parameters()), tuple(critic.slow.parameters())
         is_patient = bool(policy.normalizer.anchored) and support is None and model.gradient_steps is None
-        first_step = _PATIENCE * is_patient
+        first_step, evens_out = _PATIENCE * is_patient, critic.is_precise and how.is_pathwise
         n_first = model.actor_batch_size or -(-model.batch_size // _NEXT_PER_FIRST)
         for batch in batches:
             model._n_critic_steps += 1
             acts = learns and model._n_critic_steps % model.policy_delay == 0 and model._n_critic_steps > first_step
             states = th.cat([batch.roots, batch.states[:n_first]])
             with th.set_grad_enabled(acts):
-                values, outputs = self._values(policy, states, how)  # V(s′, θ)
+                values, outputs = self._values(policy, states, how, evens_out)  # V(s′, θ)
             if acts:
                 objective = self._objective(policy, values, outputs)
                 if support is not None:
@@ -101,8 +104,9 @@ class SuccessorUpdate(Update):
             if model._n_critic_steps % model.target_update_interval == 0:
                 with th.no_grad():
                     th._foreach_lerp_(slow_weights, weights, model.tau)
-        if how.unit < 1:
-            critic.unit.follow(policy.action_dist.mode(outputs.detach()))
+        buffer = model.replay_buffer
+        newest = buffer.arrays["rewards"][buffer.newest(min(_N_NEWEST, buffer.size()))]
+        critic.unit.follow(policy.action_dist.mode(outputs.detach()), newest, to_numpy(batch.rewards))
         return {
             "critic_loss": float(loss),
             "target_value": float(targets.mean()),
@@ -124,14 +128,17 @@ class SuccessorUpdate(Update):
         places = model.replay_buffer.pick(n_batches * model.batch_size, model.rng)
         places[:n_unseen] = model.replay_buffer.newest(n_unseen)
         one = self.gather(places, 1, 1.0)
-        far = self.gather(places, model.n_steps, model.gamma) if model.n_steps > 1 else one
+        # A perturbation's later costs may be ruinous, and are not the policy's. A trusted model stands in for them.
+        n_steps = model.n_steps - round((model.n_steps - 1) * critic.trust * critic.is_precise)
+        far = self.gather(places, n_steps, model.gamma) if n_steps > 1 else one
         states, next_states = critic.states(one.obs), critic.states(one.next_obs)
         roots = (next_states if far is one else critic.states(far.next_obs)).where(far.discounts[:, None] > 0, states)
         outcomes = one.changes[:, :0]
         if critic.online.dynamics is not None and critic.slow.dynamics is not None:
             outcomes = critic.online.dynamics.outcomes(one)
+            typical = self._for_scale(outcomes)
             for dynamics in critic.online.dynamics, critic.slow.dynamics:
-                dynamics.rescale(outcomes, _OUTCOME_RATE)
+                dynamics.rescale(typical, _OUTCOME_RATE)
                 dynamics.cover(th.cat([one.obs, one.next_obs]))
             outcomes = critic.online.dynamics.scale.standardise(outcomes)
         actions = model.policy.action_dist.features(one.actions)
@@ -149,7 +156,7 @@ class SuccessorUpdate(Update):
         tails, how = critic.online.tails + critic.slow.tails, self._unroll(self.model.rng)
         if not critic.slow.q.scale.n_rescalings:
             for tail in tails:
-                tail.rescale(_FIRST_SPREAD * th.cat([drawn.returns, -drawn.returns]), 1.0)
+                tail.rescale(_FIRST_SPREAD * self._for_scale(th.cat([drawn.returns, -drawn.returns])), 1.0)
         starts = [batch.next_states]
         if how.step and critic.slow.dynamics:
             heads, predicted = how.step(batch.states.expand(2, -1, -1), batch.inputs.expand(2, -1, -1))
@@ -165,21 +172,22 @@ class SuccessorUpdate(Update):
             drawn.returns, drawn.discounts, values[0, th.arange(len(drawn.returns)) % len(batch.returns)]
         )
         for tail in tails:
-            tail.rescale(targets, _VALUE_RATE)
+            tail.rescale(self._for_scale(targets), _VALUE_RATE)
+
+    def _for_scale(self, targets: th.Tensor) -> th.Tensor:
+        return pulled_in(targets) if self.critic.is_precise else targets
 
     def _descend(self, batch: Batch, targets: th.Tensor, states: th.Tensor, values: th.Tensor) -> th.Tensor:
         """One step of all the critic's networks. Gives the squared temporal-difference error."""
-        networks, squared_error = self.critic.online, nn.functional.mse_loss
-        predictions, forecasts = networks.q.standardised(batch.inputs)
-        loss = error = squared_error(predictions, networks.q.scale.standardise(targets))
-        if networks.q.n_further and not networks.q.is_discrete:
-            loss = loss + squared_error(forecasts, batch.forecasts)
+        networks, is_precise = self.critic.online, self.critic.is_precise
+        loss, error = networks.q.loss(batch.inputs, targets, batch.forecasts, is_precise)
         if networks.dynamics is not None:
-            loss = loss + networks.dynamics.loss(batch.inputs, batch.outcomes, batch.going_on, batch.next_states)
+            examples = batch.inputs, batch.outcomes, batch.going_on, batch.next_states
+            loss = loss + networks.dynamics.loss(*examples, is_precise)
         if networks.v is not None:
-            loss = loss + squared_error(networks.v.standardised(states)[0], networks.v.scale.standardise(values))
+            loss = loss + networks.v.loss(states, values, batch.forecasts, is_precise)[0]
         self.critic.descend(loss)
-        return error.detach()
+        return error
 
     # The policy's step.
 
@@ -199,11 +207,18 @@ class SuccessorUpdate(Update):
             critic.action_limit,
         )
 
-    def _values(self, policy: ThetaPolicy, states: th.Tensor, how: Unroll) -> tuple[th.Tensor, th.Tensor]:
-        """V(s, θ) of a policy in standardised states, and its outputs there."""
+    def _values(
+        self, policy: ThetaPolicy, states: th.Tensor, how: Unroll, evens_out: bool = False
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """
+        V(s, θ) of a policy in standardised states, and its outputs there.
+
+        :param evens_out: Cut the gradient in the states where it is unusually long.
+        """
         run: Callable = policy.network.runner(policy.theta)
         later = run if self.model.theta_gradient else policy.network.runner(policy.theta.detach())
-        return self.critic.values(states, outputs := run(states), later, how), outputs
+        outputs, passed = run(states), evened_out if evens_out else lambda own: own
+        return self.critic.values(states, passed(outputs), lambda own: passed(later(own)), how), outputs
 
     def _objective(self, policy: ThetaPolicy, values: th.Tensor, outputs: th.Tensor) -> th.Tensor:
         critic = self.critic
