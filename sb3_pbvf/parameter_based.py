@@ -147,14 +147,15 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
 
     def estimate_value(self, policies: Any, obs: Any = None, action: Any = None, return_std: bool = False) -> Any:
         """
-        What the critic expects of policies that need never have run: their return, discounted by ``gamma``.
+        Predict the returns of policies, discounted by ``gamma``, without running them.
 
-        :param policies: Thetas (policies, parameters), which read observations as ``self.policy`` does; or a model,
-            a policy, or a list of these. With probing states they may have any architecture, or come from SB3.
+        :param policies: A model, a policy, an array with one parameter vector per row, or a list of these. Parameter
+            vectors are for the architecture and observation statistics of ``self.policy``. Models and policies may
+            have any architecture, or come from SB3, unless the critic's encoding is ``"flat"``.
         :param obs: For PSVF and the PAVFs, the observation or batch to start from; by default, episodes' starts.
         :param action: For the PAVFs, the first action at each observation; by default, the policy's own.
         :param return_std: Also return each estimate's likely error. Neural critics have none.
-        :return: (policies,), or (policies, observations) for a batch of observations.
+        :return: One value per policy. For a batch of observations, an array of the shape (policies, observations).
         """
         values, stds = self._estimate(self._candidates(policies), obs, action, return_std)
         if not return_std:
@@ -167,11 +168,11 @@ class ParameterBasedAlgorithm(ThetaAlgorithm):
         """
         A new model whose freshly initialised policy was trained through this model's frozen critic alone.
 
-        It has this model's settings. Of its policy it takes only the observation statistics.
+        This student has this model's settings and observation statistics, but none of its weights.
 
-        :param policy_kwargs: Replace this model's; ``{"net_arch": []}`` gives a linear student.
-        :param seed: Of the student's weights, and of the ascent.
-        :param n_steps: Ascent steps.
+        :param policy_kwargs: These override this model's. ``{"net_arch": []}`` gives a linear student.
+        :param seed: The seed for the student's first weights, and for its training.
+        :param n_steps: The number of gradient steps on the student.
         """
         check_count("n_steps", n_steps, optional=True)
         # As SB3's `load` builds a model: bare, and then with the settings as attributes.

@@ -145,8 +145,9 @@ def test_a_part_of_a_suite_says_what_is_missing(tmp_path, in_process):
     assert "| Held-out | ARS | 1 of 1 | incomplete: 0 of 2 runs |" in page and "Not run: pssvf, ars-default." in page
 
 
-def test_format_1_opens_whole_and_report_rebuilds_only_the_suite_just_run(tmp_path, in_process):
-    shutil.copytree(Path(__file__).with_name("format-1"), tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_opens_whole_and_report_rebuilds_only_the_suite_just_run(version, tmp_path, in_process):
+    shutil.copytree(Path(__file__).with_name(f"format-{version}"), tmp_path, dirs_exist_ok=True)
     assert main(["report", "--out", str(tmp_path)]) == 0
     page = (tmp_path / "quick/report.md").read_text()
     assert "| pssvf-linear | ARS | 1 |" in page and page.count("| 20,000 | 3 of 3 |") == 2 and "partly" not in page

@@ -77,7 +77,8 @@ def test_the_trust_is_the_share_of_the_predicted_error_that_is_real():
 
 
 def test_without_a_model_the_uncertainty_says_so():
-    models = [small(PAVF, critic_kwargs={"net_arch": [32, 32], "horizon": horizon}).learn(700) for horizon in (0, 3)]
+    kwargs = [{"net_arch": [32, 32], "horizon": horizon} for horizon in (0, 3)]
+    models = [small(PAVF, critic_kwargs=own).learn(steps) for own, steps in zip(kwargs, (700, 1500), strict=True)]
     (_, alone), (values, stds) = (model.estimate_value([Rule(-0.5)], return_std=True) for model in models)
     assert models[0].critic.trust == 0 and alone == models[0].critic.slow.q.scale.spread.item()
     assert values == pytest.approx(0.5, abs=0.1) and stds < alone
