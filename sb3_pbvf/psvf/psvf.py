@@ -29,7 +29,7 @@ class PSVF(TemporalDifferenceAlgorithm):
     :param local_behaviour: Also show a neural critic what the policy does in the state being valued. Without it,
         nothing can be relabelled.
     :param action_std: Of Gaussian noise in training, with the successor critic: on continuous actions, as a share of
-        half their range, or on the logits of discrete ones.
+        the measured size of useful actions, or on the logits of discrete ones.
     """
 
     reads_actions = False
