@@ -171,6 +171,9 @@ class ThetaAlgorithm(Checkpointed):
         """The user has written to theta."""
         self.policy.anchor()
 
+    def _close_call(self) -> None:
+        """A call of ``learn`` has spent its budget."""
+
     def _check_memory(self) -> None:
         """Refuse settings under which training would not fit in memory."""
 
@@ -296,6 +299,8 @@ class ThetaAlgorithm(Checkpointed):
                 elif self.update_is_due():
                     # A stop must leave the policy as the callback saw it.
                     self._postponed_checksum = self._checksum()
+            if going_on:
+                self._close_call()
         except BaseException:
             if self._collector is not None:
                 self._active_collector().abandon()

@@ -151,7 +151,7 @@ class VecEnvCollector:
 
     def switch_policies(self) -> int:
         """Have every environment take a new policy, and give the number of the first episode that only those play."""
-        self._flush()
+        self.flush()
         self.waiting = list(range(self.n_parallel))
         return self.n_started - (0 if self.open_step else sum(self.is_first))
 
@@ -202,7 +202,7 @@ class VecEnvCollector:
                 self._end_segments(dones, infos, self.clock >= next_expiry)
                 is_due = learner.update_is_due()
         if pauses or not is_due or not going_on or watch.disturbed:
-            self._flush()
+            self.flush()
         return bool(going_on)
 
     def _draw(self) -> None:
@@ -226,9 +226,10 @@ class VecEnvCollector:
                 self._hand_over(index)
                 self.waiting.append(index)
         if self.time == self.length:
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Hand over the steps of all running episodes."""
         for index in range(self.n_parallel):
             self._hand_over(index)
         self.flat_obs[0] = self.flat_obs[self.time]

@@ -297,7 +297,11 @@ class ThetaPolicy(BasePolicy):
 
     def snapshot(self) -> ThetaBatch:
         """A NumPy copy of this policy, which later training leaves alone."""
-        return ThetaBatch(*(to_numpy(field).copy() for field in self.current()))
+        return self._live().copy()
+
+    def _live(self) -> ThetaBatch:
+        normalizer = self.normalizer
+        return ThetaBatch(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
 
     def plausible_obs(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Stand-ins for visited states: Gaussian around the statistics, and otherwise drawn from the space."""
@@ -362,9 +366,7 @@ class ThetaPolicy(BasePolicy):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         flat_obs, is_batch = self.flatten_obs(observation)
         self.layout.check(flat_obs)
-        action_dist, normalizer = self.action_dist, self.normalizer
-        live = ThetaBatch(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
-        outputs = self.network.outputs(live, flat_obs[None])
+        action_dist, outputs = self.action_dist, self.network.outputs(self._live(), flat_obs[None])
         actions = action_dist.to_env(
             action_dist.mode(outputs) if deterministic else action_dist.sample(outputs, np.random)
         )

@@ -12,6 +12,7 @@ from sb3_pbvf.pssvf.episodes import UNGROUPED, EpisodeMemory
 from sb3_pbvf.pssvf.equations import scale_gradient
 from sb3_pbvf.pssvf.groups import Group, Role, Trial
 from sb3_pbvf.pssvf.search import Search, SearchSettings
+from sb3_pbvf.pssvf.standings import Standings
 
 # While the noise is above this share of its widest, only every so many groups run the unperturbed policies too. All do
 # in the last part of a call of `learn`, so that it ends with a policy that has been tried.
@@ -56,8 +57,8 @@ class AdaptiveSearch(Search):
         #: The statistics that it was made for, if they are not the present ones.
         self.statistics: ThetaBatch | None = None
         self.output_size = 0.0
-        #: The numbers of the newest group that has begun, and of the newest whose centre the model's policy followed.
-        self.begun = self.followed = 0
+        #: The number of the newest group whose centre the model's policy followed.
+        self.followed = 0
 
     @property
     def adapts(self) -> bool:
@@ -89,7 +90,7 @@ class AdaptiveSearch(Search):
         is_written = not np.array_equal(to_numpy(self.policy.theta), self.published[0])
         if is_written:
             self.published, self.scales = self.policy.snapshot().theta, self.scales._replace(is_warm=True)
-            self.statistics = None
+            self.statistics, self.standings = None, Standings()
             for group in self.groups.open:
                 group.centre = None
         if is_written or not self.adapts:
@@ -115,8 +116,18 @@ class AdaptiveSearch(Search):
         """The centre's weights grow with the states' spread, which helps it. The model's must act as they did."""
         before, self.statistics, policy = self.statistics, None, self.policy
         if before is not None and self.adapts and not policy.normalizer.anchored and self.offset.any():
-            before = before._replace(theta=self.published).to(policy.device)
-            self._publish(to_numpy(policy.network.rebase(before, *policy.current()[1:])) - self.published)
+            self._act_as(before._replace(theta=self.published))
+
+    def _act_as(self, other: ThetaBatch) -> None:
+        policy = self.policy
+        self._publish(to_numpy(policy.network.rebase(other.to(policy.device), *policy.current()[1:])) - self.published)
+
+    def close_call(self) -> None:
+        """End a call of ``learn`` on a policy that has proved itself."""
+        self.notice_writes()
+        self._keep_behaviour()
+        if best := self.standings.close_call(self.settings.n_parallel):
+            self._act_as(best)
 
     def step(self, gradient: th.Tensor, length: float) -> None:
         super().step(gradient, length)
@@ -143,9 +154,7 @@ class AdaptiveSearch(Search):
         if self.groups.waiting and not self.groups.waiting[0].place and not self.on_ladder:
             # It may have been planned, for its seed, before the ladder ended.
             self.groups.waiting[0].group.is_rung = False
-        policy = super().draw()
-        self.begun = self.groups.running[-1][1].group.number
-        return policy
+        return super().draw()
 
     def _unit(self, noise: float) -> float:
         """How large the outputs are. Relative to that, a policy of tiny actions is perturbed as any other is."""
@@ -183,6 +192,7 @@ class AdaptiveSearch(Search):
         :param on_ranks: False where the usual outcome misleads, so that a duel does too.
         """
         self.notice_writes()
+        self.catch_up()
         self._keep_behaviour()
         returns = {episode.total for episode in self.memory.recent()} if self.adapts else set()
         # While all returns are equal the centre only explores.
@@ -196,12 +206,13 @@ class AdaptiveSearch(Search):
                 self._judge_noise(group)
                 if on_ranks and follows:
                     self._judge_duel(group)
+        self.standings.advance(is_tried=self.is_careful or not follows)
         if follows and not on_ranks:
             self.scales = self.scales._replace(step=_RAW_STEP)
             self._publish(self.offset * min(_AVERAGING * n_episodes / self.memory.n_seen, 1))
         elif follows and not self.is_careful:
             self._publish(self.offset * (1 - (1 - self.scales.following) ** (n_episodes / _EPISODES_PER_MOVE)))
-            self.followed = self.begun
+            self.followed = self.groups.newest
 
     def _judge_rung(self, group: Group) -> None:
         """The first rung that holds ends the ladder."""

@@ -45,15 +45,16 @@ class Episode:
     group: int = UNGROUPED
 
     def extend(self, obs: np.ndarray, rewards: np.ndarray, gamma: float, rng: np.random.Generator) -> None:
-        times = np.arange(self.length, self.length + len(rewards))
-        self.rewards += np.bincount(_SPAN_STARTS.searchsorted(times, "right") - 1, rewards, len(_SPAN_STARTS))
+        first, end = _SPAN_STARTS.searchsorted((self.length, self.length + len(rewards) - 1), "right").tolist()
+        starts = np.maximum(_SPAN_STARTS[first - 1 : end] - self.length, 0)
+        self.rewards[first - 1 : end] += np.add.reduceat(rewards, starts)
         self.total += discounted_return(rewards, gamma, self.length)
-        self.duration += discounted_return(np.ones(len(rewards)), gamma, self.length)
+        self.duration += len(rewards) if gamma == 1 else discounted_return(np.ones(len(rewards)), gamma, self.length)
         self.length += len(rewards)
         picks = (rng.random(STATES_PER_EPISODE) * self.length).astype(int)
         picks[0] = 0 if self.length == len(rewards) else self.length
-        new = picks < len(rewards)
-        self.states[new] = obs[picks[new] * (len(obs) - 1) // len(rewards)]
+        new = slice(None) if self.length == len(rewards) else picks < len(rewards)
+        self.states[new] = obs.take(picks[new] * (len(obs) - 1) // len(rewards), 0)
 
     def discounted(self, gamma: float) -> Episode | None:
         """This episode under another discount; None if its rewards are not known."""

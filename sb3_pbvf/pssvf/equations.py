@@ -16,7 +16,8 @@ _MERGING_EXPONENT, _MOST_UPDATES = 0.8, 3
 
 def discounted_return(rewards: np.ndarray, gamma: float, first_step: int = 0) -> float:
     """G = Σₜ γᵗ rₜ, for rewards (steps,) that begin at t = ``first_step``. It is the critic's target."""
-    return float(rewards @ gamma ** np.arange(first_step, first_step + len(rewards)))
+    discounts = np.ones(len(rewards)) if gamma == 1 else gamma ** np.arange(first_step, first_step + len(rewards))
+    return float(rewards @ discounts)
 
 
 def discounted_length(n_steps: Any, gamma: float) -> Any:

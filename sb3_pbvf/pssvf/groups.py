@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,7 +81,13 @@ class Groups:
         self.open: list[Group] = []
         self.waiting: deque[Trial] = deque()
         self.n_seeded = 0
-        self.running: list[tuple[ThetaBatch, Trial]] = []
+        #: The number of the group that began an episode last.
+        self.newest = 0
+        #: By the identity of the policy.
+        self.running: dict[int, tuple[ThetaBatch, Trial]] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, running={id(own[0]): own for own in state["running"].values()})
 
     def _enqueue(self, group: Group) -> None:
         self.waiting.extend(Trial(group, place) for place in range(len(group.roles)) if place not in group.returns)
@@ -106,20 +112,19 @@ class Groups:
         self.n_seeded = max(self.n_seeded - 1, 0)
         return self.waiting.popleft()
 
+    def start(self, trial: Trial, policy: ThetaBatch) -> None:
+        self.running[id(policy)], self.newest = (policy, trial), trial.group.number
+
     def trial_of(self, policy: ThetaBatch, ends: bool) -> Trial | None:
         """The trial that runs this very object. One that ``ends`` is forgotten."""
-        for index, (own, trial) in enumerate(self.running):
-            if own is policy:
-                if ends:
-                    del self.running[index]
-                return trial
-        return None
+        found = self.running.pop(id(policy), None) if ends else self.running.get(id(policy))
+        return found[1] if found else None
 
     def restart(self) -> None:
         """The running episodes are gone. A group that has begun goes on, so that short calls add up."""
         while self.open and not self.open[-1].returns:
             self.n_planned = self.open.pop().number
-        self.waiting, self.n_seeded, self.running = deque(), 0, []
+        self.waiting, self.n_seeded, self.running = deque(), 0, {}
         for group in self.open:
             group.seed = None
             self._enqueue(group)

@@ -28,8 +28,9 @@ from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, episode_bytes, polic
 from sb3_pbvf.pssvf.equations import merged_updates, step_length
 from sb3_pbvf.pssvf.imitation import are_pairs, imitate
 from sb3_pbvf.pssvf.offline import N_STARTS, HistoryCritic, OutcomeEncoding, TrendCritic, add_data, ascend
-from sb3_pbvf.pssvf.search import SearchSettings
+from sb3_pbvf.pssvf.search import CROWD, SearchSettings
 from sb3_pbvf.pssvf.settings import DEFAULTS, PAPER
+from sb3_pbvf.pssvf.standings import Standings
 from sb3_pbvf.pssvf.starts import GroupSeeds, SharedStarts
 from sb3_pbvf.pssvf.value import EpisodeCritic, FitSettings, MlpEpisodeCritic
 from sb3_pbvf.pssvf.window import GaussianProcessCritic
@@ -42,6 +43,9 @@ _PATIENCE = 3
 # Later in a run, updates merge until they have this many steps, or one in so many of all episodes. The few new episodes
 # then change the critic too little to pay for a fit.
 _MERGED_STEPS, _MERGED_SHARE = 1500, 16
+# In a crowd, at most so many updates pass while an episode runs, since it reports on an ever older centre. Later in a
+# run each takes one in so many of all episodes, up to half the window.
+_UPDATES_PER_ROUND, _CROWDED_SHARE = 8, 32
 # Episodes of only a few steps merge up to this many, a quarter of the default window.
 _MOST_MERGED = 64
 # How far a student's starts lie from its initial weights, in units of a layer's outputs: apart, but not saturated.
@@ -179,7 +183,7 @@ class PSSVF(ParameterBasedAlgorithm):
         delta_std = None if self.delta_std == "auto" and self.normalize_step else self._scheduled("delta_std")
         return SearchSettings(
             self._scheduled("learning_rate"), delta_std, self.mirrored, self.episodes_per_start, self.bias_warmup,
-            self.normalize_step, self.alive_bonus_offset, self._progress_remaining(),
+            self.normalize_step, self.alive_bonus_offset, self._progress_remaining(), self._n_parallel,
         )  # fmt: skip
 
     def _scheduled(self, name: str, progress_remaining: float | None = None) -> float:
@@ -197,6 +201,7 @@ class PSSVF(ParameterBasedAlgorithm):
     def _follow_gamma(self) -> None:
         if self.gamma != self.memory.gamma:
             self.memory.discount(self.gamma)
+            self.search.standings = Standings()
             self._set_learning_rates(progress_remaining=1.0)
             self._whole_or_undone(lambda: self.critic.refit(self.memory, self._fit_settings))
         self._critic_gamma = self.gamma
@@ -259,9 +264,9 @@ class PSSVF(ParameterBasedAlgorithm):
         ]
         own = MlpEpisodeCritic if is_neural else GaussianProcessCritic
         self._setup_critic(EpisodeCritic, own, defaults, encoding, self.alive_bonus_offset)
+        self._workers: WorkerCollector | None = None
         self.search = AdaptiveSearch(self._perturber, self.memory, self._search_settings)
         self._errors: deque[tuple[float, float]] = deque(maxlen=self._stats_window_size)
-        self._workers: WorkerCollector | None = None
 
     def _check_memory(self) -> None:
         capacity, size = self.memory.capacity, self.policy.network.size
@@ -300,6 +305,13 @@ class PSSVF(ParameterBasedAlgorithm):
         self.search.settings = self._search_settings
         return super()._collect(callback)
 
+    def _close_call(self) -> None:
+        # Where a rare outcome decides the mean, a few episodes prove nothing.
+        if self._n_parallel > 1 and self.search.adapts and self.critic.on_ranks:
+            if self._collector is not None:
+                self._collector.flush()
+            self._whole_or_undone(self.search.close_call)
+
     def next_policy(self) -> tuple[ThetaBatch, float]:
         return self.search.draw(), math.inf
 
@@ -323,6 +335,9 @@ class PSSVF(ParameterBasedAlgorithm):
             return self.search.rung_has_ended()
         is_paired = self._n_parallel > 1 or self.search.pair_has_ended
         if n_new < max(min(self._n_parallel // 2, 2 * limits["most"]), 2) or not is_paired:
+            return False
+        n_crowded = max(self._n_parallel // _UPDATES_PER_ROUND, self.memory.n_seen // _CROWDED_SHARE)
+        if self._n_parallel > CROWD and n_new < min(n_crowded, self._n_parallel, self.window // 2):
             return False
         new = self.memory.episodes[-n_new:]
         n_merged = max(self._episodes_for(_MERGED_STEPS, new), self._episodes_for(limits["steps"], new, _MOST_MERGED))

@@ -12,6 +12,7 @@ from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.pssvf.episodes import ASIDE, UNGROUPED, EpisodeMemory, states_of
 from sb3_pbvf.pssvf.groups import Group, Groups, Role, Trial
+from sb3_pbvf.pssvf.standings import Standings
 
 # The biases' share of their noise at the start: little, but enough for the critic to learn which way they should go.
 _FIRST_BIAS_SHARE = 0.1
@@ -25,6 +26,11 @@ _MANY_PARAMETERS, _MOST_BOOST = 100, 6.0
 _AT_BOUND = 1e-5
 # The perturbations of a group whose episodes share no seed: two pairs.
 _UNSHARED_GROUP = 4
+#: With more episodes than this at once, several updates pass while each runs.
+CROWD = 64
+# The observations that may wait for the statistics in a crowd: a share of those seen, up to so many values. Waiting
+# for a whole update would have the first rounds of policies read unscaled inputs.
+_UNOBSERVED_SHARE, _UNOBSERVED_VALUES = 1 / 16, 250_000
 
 
 class SearchSettings(NamedTuple):
@@ -38,6 +44,8 @@ class SearchSettings(NamedTuple):
     normalize_step: bool
     alive_bonus_offset: float
     progress_remaining: float
+    #: Episodes that run at once.
+    n_parallel: int
 
 
 class Search:
@@ -45,12 +53,15 @@ class Search:
 
     def __init__(self, perturber: Perturber, memory: EpisodeMemory, settings: SearchSettings) -> None:
         self.perturber, self.policy, self.memory, self.settings = perturber, perturber.policy, memory, settings
-        self.groups = Groups(self.plan)
+        self.groups, self.standings = Groups(self.plan), Standings()
         self.offset = np.zeros((1, self.policy.network.size), np.float32)
         #: The other half of a mirrored pair.
         self.drawn: list[ThetaBatch] = []
         #: Whether the last episode to end was a perturbation whose mirror image, if it has one, has run too.
         self.pair_has_ended = False
+        #: Observations that wait for the statistics, their number, and how many may.
+        self.unobserved: list[np.ndarray] = []
+        self.n_unobserved, self.most_unobserved = 0, 0.0
 
     @property
     def noise(self) -> float:
@@ -87,7 +98,7 @@ class Search:
         return 1.0
 
     def begin(self, first_obs: np.ndarray) -> None:
-        self.drawn = []
+        self.drawn, self.standings = [], Standings()
         self.groups.restart()
         if not self.policy.normalizer.count:
             # So that even the first policies read a large offset as a small number.
@@ -116,7 +127,9 @@ class Search:
             policy = self.drawn.pop()
             if self.perturber.is_measured:
                 group.shares[trial.place] = np.square((policy.theta - self.centre().theta)[0] / self.perturber.shape)
-        self.groups.running.append((policy, trial))
+        if trial.role != Role.PERTURBED and self.settings.n_parallel > 1:
+            self.standings.enter(trial, policy)
+        self.groups.start(trial, policy)
         return policy
 
     def record(self, segment: Segment, rng: np.random.Generator) -> int:
@@ -126,23 +139,44 @@ class Search:
         # Noise that is far too wide would fill the statistics with states that no good policy meets.
         is_aside = trial is not None and trial.group.is_rung
         if trial is None or not is_aside or trial.role != Role.PERTURBED:
-            self.observe(segment.obs, trial is not None and self._is_typical(trial))
+            self._gather(segment.obs, trial is not None and self._is_typical(trial))
         elif segment.first and self.policy.normalizer.active:
             trial.group.obs.append(segment.obs)
         if is_partial:
             if trial is not None:
                 trial.group.returns[trial.place] = math.nan
+                self.standings.report(trial, math.nan, 0, done=True)
             return 0
         episode = self.memory.record(segment, rng)
+        total = episode.total + self.settings.alive_bonus_offset * episode.duration
+        if trial is not None:
+            self.standings.report(trial, total, episode.length, segment.done)
         if not segment.done:
             return 0
         if trial is not None:
             group = trial.group
-            group.returns[trial.place] = episode.total + self.settings.alive_bonus_offset * episode.duration
+            group.returns[trial.place] = total
             group.episodes.append(episode)
             episode.group = ASIDE if is_aside else group.number if trial.is_seeded else UNGROUPED
             self.pair_has_ended = trial.role == Role.PERTURBED and not self.drawn
         return self.memory.finish(segment.episode)
+
+    def _gather(self, obs: np.ndarray, is_typical: bool) -> None:
+        """In a crowd, the statistics take in many episodes at once, but never lag far behind."""
+        if self.settings.n_parallel <= CROWD or (is_typical and self.perturber.is_measured):
+            return self.observe(obs, is_typical)
+        self.unobserved.append(obs)
+        self.n_unobserved += len(obs)
+        if self.n_unobserved > self.most_unobserved:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        if gathered := self.unobserved:
+            self.unobserved, self.n_unobserved = [], 0
+            # Sums over a few long columns are several times faster when each is contiguous.
+            self.observe(np.asfortranarray(np.concatenate(gathered)), is_typical=False)
+            count = float(self.policy.normalizer.count)
+            self.most_unobserved = min(_UNOBSERVED_SHARE * count, _UNOBSERVED_VALUES / self.policy.layout.size)
 
     def _is_typical(self, trial: Trial) -> bool:
         """Whether the states of this episode stand for those of the model's policy."""

@@ -45,7 +45,7 @@ def test_segments_tell_what_happened(algorithm):
         assert segment.done or segment.obs[-1, 0] < 40
         replayed = np.tanh(model.policy.network.outputs(segment.policy, segment.obs[None, :-1])[0])
         np.testing.assert_allclose(segment.actions, replayed, atol=1e-5)
-    model._collector._flush()
+    model._collector.flush()
     assert sum(len(segment.rewards) for segment in segments) == 900
 
 
