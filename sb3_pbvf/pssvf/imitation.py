@@ -1,6 +1,7 @@
 """Turns agents of any architecture into thetas that act as they do, so that their returns can train V(θ)."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from sb3_pbvf.checks import check_number
 from sb3_pbvf.critics.candidates import Candidates, ThetaCandidates
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.arrays import to_numpy
+from sb3_pbvf.policies.fitting import fit_thetas
 from sb3_pbvf.pssvf.episodes import STATES_PER_EPISODE, EpisodeMemory
 
 # States on which the agents are imitated; and the steps, their batch size, and how far the first moves a unit's output.
-_N_STATES, _N_STEPS, _BATCH_SIZE, _RATE = 1024, 600, 64, 0.4
+_N_STATES, _N_STEPS, _BATCH_SIZE, _RATE = 1024, 300, 64, 0.8
 # Agents that are imitated side by side.
 _CHUNK = 32
 
@@ -68,19 +70,15 @@ def imitate(pairs: Sequence[Any], candidates_of: Callable, memory: EpisodeMemory
             thetas[index] = own.thetas_like(policy).detach()
         else:
             foreign.append(index)
-    scale = _RATE * th.as_tensor(network.step_scale(), device=policy.device)
+
+    def error(targets: th.Tensor, thetas: th.Tensor) -> th.Tensor:
+        batch = th.as_tensor(rng.integers(len(states), size=_BATCH_SIZE))
+        outputs = network.outputs(policy.current(thetas), states[batch][None])
+        return (dist.behaviour(outputs) - targets[:, batch]).square().sum()
+
     for indices in th.tensor(foreign, dtype=th.long).split(_CHUNK) if foreign else ():
         with th.no_grad():
-            targets = th.cat([candidates[index].behaviour(states) for index in indices.tolist()])
-        moves = th.zeros_like(thetas[indices], requires_grad=True)
-        optimizer = th.optim.Adam([moves], betas=(0.9, 0.99), fused=True)
-        for step in range(_N_STEPS):
-            batch = th.as_tensor(rng.integers(len(states), size=_BATCH_SIZE))
-            with th.enable_grad():
-                outputs = network.outputs(policy.current(thetas[indices] + moves * scale), states[batch][None])
-                (moves.grad,) = th.autograd.grad((dist.behaviour(outputs) - targets[:, batch]).square().sum(), moves)
-            optimizer.param_groups[0]["lr"] = 1 - step / _N_STEPS
-            optimizer.step()
-        thetas[indices] += moves.detach() * scale
+            loss = partial(error, th.cat([candidates[index].behaviour(states) for index in indices.tolist()]))
+        thetas[indices] = fit_thetas(network, thetas[indices], loss, _N_STEPS, _RATE * network.step_scale())
     kept = obs[rng.integers(len(obs), size=(len(candidates), STATES_PER_EPISODE))]
     return {"theta": to_numpy(network.project(thetas)), "returns": np.array(returns, float), "states": kept}

@@ -11,6 +11,7 @@ from sb3_pbvf.critics.candidates import Candidates, ThetaCandidates
 from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding
 from sb3_pbvf.critics.gaussian_process import GaussianProcess, most_likely_process
 from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.fitting import fit_thetas
 from sb3_pbvf.pssvf.episodes import (
     Episode,
     EpisodeMemory,
@@ -35,8 +36,6 @@ _DOUBT = 2
 _TREND_STRETCH, _TREND_NOISE = 2, 0.1
 # An ascent's steps, and how far the first moves a unit's output. The rate then falls to zero.
 _ASCENT_STEPS, _ASCENT_RATE = 200, 0.3
-# Adam's second moment must forget within so short an ascent, and a far-off critic's gradients are tiny.
-_ASCENT_ADAM: dict[str, Any] = {"betas": (0.9, 0.99), "eps": 1e-12}
 
 
 class OutcomeEncoding(ProbingEncoding):
@@ -133,22 +132,20 @@ def ascend(critic: Any, policy: ThetaPolicy, starts: th.Tensor, n_steps: int | N
 
     :param critic: Frozen, with an ``encoding``, and a ``score`` and its ``gradient`` for encodings.
     """
-    n_steps = n_steps or _ASCENT_STEPS
-    scale = _ASCENT_RATE * th.as_tensor(policy.network.step_scale(), device=policy.device)
-    moves = th.zeros_like(starts, requires_grad=True)
-    optimizer = th.optim.Adam([moves], maximize=True, fused=True, **_ASCENT_ADAM)
-    best, best_score = starts[0], -th.inf
-    for step in range(n_steps + 1):
-        thetas = starts + moves * scale
+    network, best, best_score = policy.network, starts[0], -th.inf
+
+    def loss(thetas: th.Tensor) -> th.Tensor:
+        """It has the gradient of minus the scores."""
+        nonlocal best, best_score
         encodings = critic.encoding(ThetaCandidates(policy, policy.current(thetas)))
         with th.no_grad():
             score, index = critic.score(encodings).nan_to_num(-th.inf).max(0)
         if score > best_score:
             best, best_score = thetas[index].detach(), float(score)
-        optimizer.param_groups[0]["lr"] = 1 - step / n_steps
-        (moves.grad,) = th.autograd.grad(encodings, moves, critic.gradient(encodings.detach()))
-        optimizer.step()
-    policy.theta.data.copy_(policy.network.project(best))
+        return -(encodings * critic.gradient(encodings.detach())).sum()
+
+    loss(fit_thetas(network, starts, loss, n_steps or _ASCENT_STEPS, _ASCENT_RATE * network.step_scale()))
+    policy.theta.data.copy_(network.project(best))
 
 
 def add_data(memory: EpisodeMemory, data: Any) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch as th
 
 from sb3_pbvf.policies import ThetaPolicy
+from sb3_pbvf.policies.fitting import fit_thetas
 from sb3_pbvf.td.buffer import Transitions
 from sb3_pbvf.td.equations import imitation_error
 
@@ -30,21 +31,20 @@ class Support:
 
     def __init__(self, policy: ThetaPolicy, sample: Callable[[], Transitions], n_steps: int) -> None:
         self.policy, self.weight = policy, 0.1
-        clone, n_steps = policy.theta.detach().clone().requires_grad_(), min(n_steps, _CLONING_STEPS)
-        optimizer = th.optim.Adam([clone], fused=True)
+        network, start = policy.network, policy.theta.detach()[None]
 
-        def error() -> th.Tensor:
+        def error(thetas: th.Tensor) -> th.Tensor:
             batch = sample()
-            return self._error(clone, policy.normalizer(batch.obs).float(), policy.action_dist.features(batch.actions))
+            states = policy.normalizer(batch.obs).float()
+            return self._error(thetas[0], states, policy.action_dist.features(batch.actions))
 
-        for step in range(n_steps):
-            optimizer.param_groups[0]["lr"] = _CLONING_RATE * (1 - step / n_steps)
-            (clone.grad,) = th.autograd.grad(error(), clone)
-            optimizer.step()
+        rates = _CLONING_RATE / network.standardise(th.ones_like(start))
+        clone = fit_thetas(network, start, error, min(n_steps, _CLONING_STEPS), rates)
         with th.no_grad():
-            self.limit = max(_LEEWAY * sum(float(error()) for _ in range(_MEASURED_BATCHES)) / _MEASURED_BATCHES, 1e-12)
+            errors = [float(error(clone)) for _ in range(_MEASURED_BATCHES)]
+            self.limit = max(_LEEWAY * sum(errors) / len(errors), 1e-12)
             if policy.is_fresh and policy.optimizer.param_groups[0]["lr"]:
-                policy.theta.copy_(clone)
+                policy.theta.copy_(clone[0])
 
     def _error(self, theta: th.Tensor, states: th.Tensor, actions: th.Tensor) -> th.Tensor:
         return imitation_error(self.policy.action_dist.behaviour(self.policy.network.runner(theta)(states)), actions)
