@@ -3,7 +3,6 @@
 import numpy as np
 
 from sb3_pbvf.policies import ThetaPolicy
-from sb3_pbvf.policies.module_network import ModuleNetwork
 from sb3_pbvf.policies.network import Network, ThetaBatch
 
 # How far along a direction its effect is measured: clear of rounding errors, and short enough to be nearly linear.
@@ -32,29 +31,28 @@ class Perturber:
     def __init__(self, policy: ThetaPolicy, scale_noise: bool, rng: np.random.Generator) -> None:
         self.policy, self.network, self.rng = policy, policy.network, rng
         self.shape = self.network.fan_in_scale() if scale_noise else np.ones(self.network.size, np.float32)
-        self.full_shape, self.unit = self.shape, 1.0
-        self.is_measured = scale_noise and isinstance(self.network, ModuleNetwork)
+        self.scale_noise, self.unit = scale_noise, 1.0
         self.is_bias, self.is_last, self.is_hidden_dense, self.is_hidden = np.zeros((4, self.network.size), bool)
         for _, bias in self.network.views(self.is_bias[None]).layers:
             bias[...] = True
         first, last, free = (self.network.slices[index].start for index in (1, -3, -1))
         self.is_last[last:free], self.is_hidden_dense[first:last], self.is_hidden[:last] = True, True, True
-        # On standardised observations, fan-in scaling alone calibrates a linear policy. A module measures itself.
-        is_calibrated = self.is_measured or (self.network.is_linear and policy.normalizer.adaptive.all())
-        self.calibrates = scale_noise and not is_calibrated
+        self.calibrates = scale_noise and not self.network.is_calibrated
         self.sensitivity: float | None = None if self.calibrates else 1.0
 
-    def reshape(self, bias_share: float, unit: float) -> None:
+    def reshape(self, bias_share: float, unit: float, factors: np.ndarray | None = None) -> None:
         """
         Give the dense layers' biases this share of their usual noise.
 
         :param unit: The size of the outputs. The smaller it is, the less the hidden layers move them.
+        :param factors: On each parameter's noise.
         """
-        if self.is_measured:
-            self.full_shape = self.network.fan_in_scale()
+        full_shape = self.network.fan_in_scale() if self.scale_noise else np.ones_like(self.shape)
         self.unit = unit if self.calibrates else 1.0
-        self.shape = np.where(self.is_bias, self.full_shape * bias_share, self.full_shape)
+        self.shape = np.where(self.is_bias, full_shape * bias_share, full_shape)
         self.shape[self.is_hidden] /= self.unit
+        if factors is not None:
+            self.shape *= factors
 
     def _directions(self, n: int) -> np.ndarray:
         return self.rng.standard_normal((n, self.network.size), np.float32) * self.shape
@@ -87,6 +85,8 @@ class Perturber:
 
     def draw(self, std: float, mirrored: bool, centre: ThetaBatch | None = None) -> list[ThetaBatch]:
         """One policy, or a mirrored pair, around ``centre`` or the policy."""
-        centre = centre or self.policy.snapshot()
+        return self.around(centre or self.policy.snapshot(), self.noise(1, std, mirrored))
+
+    def around(self, centre: ThetaBatch, noise: np.ndarray) -> list[ThetaBatch]:
         # An array each, or a kept policy would hold its mirror image in memory too.
-        return [centre._replace(theta=self.network.project(centre.theta + own)) for own in self.noise(1, std, mirrored)]
+        return [centre._replace(theta=self.network.project(centre.theta + own)) for own in noise]

@@ -21,8 +21,14 @@ _MOST_SINGLY, _SMALL_TENSOR, _N_DIRECTIONS = 256, 16, 64
 # A scale is measured at a step that changes the outputs by this share of their size, which counts as at least the
 # second number. The search for that step stops within a factor of two, and changes it by at most the factor per try.
 _PROBE_SHARE, _LEAST_SIZE, _N_TRIES, _MOST_CHANGE = 0.2, 0.01, 8, 16.0
-# Of a scale's logarithm. A parameter without any effect would otherwise take all the noise.
-_MOST_CORRECTION = 2.5
+# States on which the scales are measured, and how many of them each run of steps replaces.
+_N_STATES, _STATES_PER_SEGMENT = 128, 32
+# The scales are measured again whenever the observations seen have grown by this factor.
+_MEASURING_GROWTH = 1.3
+# Up to so many parameters, a search has the episodes to size the noise of each.
+_FEW_PARAMETERS = 16
+# A few episodes show the whole gradient of fewer parameters than this, so steps are longer, by up to this factor.
+_MANY_PARAMETERS, _MOST_BOOST = 100, 4.0
 
 
 class ModuleNetwork(Network):
@@ -38,8 +44,8 @@ class ModuleNetwork(Network):
     #: of the outputs at which that was measured. The policy owns and saves these tensors.
     scales: th.Tensor
     probe: th.Tensor
-    #: Logarithms of factors on the scales, which a search learns from the returns: feedback can magnify a change.
-    corrections: th.Tensor
+    #: Observations seen, and their number when the scales were last measured.
+    counts: th.Tensor
     action_dist: BoxDistribution | ChoiceDistribution
 
     def __init__(
@@ -61,7 +67,9 @@ class ModuleNetwork(Network):
             np.append(own, np.full(n_free, bound, np.float32))
             for own, bound in ((controller.low, -np.inf), (controller.high, np.inf))
         )
-        self.probe, self.corrections = th.tensor(_PROBE_SHARE), th.zeros(self.size)
+        self.probe, self.is_tuned_singly = th.tensor(_PROBE_SHARE), self.size <= _FEW_PARAMETERS
+        self.counts, self.recent_obs = th.zeros(2, dtype=th.int64), np.zeros((0, self.layout.size), self.layout.dtype)
+        self.step_boost = min(max((_MANY_PARAMETERS / self.size) ** 0.5, 1.0), _MOST_BOOST)
         self.scales = th.ones(self.size)
         self.scales[: self.n_own] = th.as_tensor(self._guessed_steps(controller.start) / _PROBE_SHARE)
 
@@ -69,11 +77,15 @@ class ModuleNetwork(Network):
     def is_linear(self) -> bool:
         return False
 
+    @property
+    def is_calibrated(self) -> bool:
+        return True
+
     def initial_theta(self, rng: np.random.Generator, gain: float = 1.0) -> np.ndarray:
         return np.append(self.controller.start, self.action_dist.initial_free).astype(np.float32)
 
     def fan_in_scale(self) -> np.ndarray:
-        return to_numpy(self.scales * self.corrections.exp()) * np.float32(self.size**-0.5)
+        return to_numpy(self.scales) * np.float32(self.size**-0.5)
 
     def step_scale(self) -> np.ndarray:
         return to_numpy(self.scales) / np.float32(self.size)
@@ -140,10 +152,16 @@ class ModuleNetwork(Network):
         """Where nothing can be measured: the user's scale, or a share of the value itself."""
         return np.where(np.isnan(self.given), _PROBE_SHARE * np.where(theta, np.abs(theta), 1), self.given)
 
-    def correct_scales(self, changes: np.ndarray) -> None:
-        """Add to the corrections, of which only the differences matter."""
-        corrections = self.corrections + th.as_tensor(changes).to(self.corrections)
-        self.corrections.copy_((corrections - corrections.mean()).clamp(-_MOST_CORRECTION, _MOST_CORRECTION))
+    def visit(self, theta: th.Tensor, obs: np.ndarray) -> None:
+        spread = obs[:: -(-len(obs) // _STATES_PER_SEGMENT)]
+        self.recent_obs = np.concatenate([self.recent_obs, spread])[-_N_STATES:]
+        n_seen, n_measured = self.counts.tolist()
+        # After a load, the states of a few steps would not do.
+        has_enough = len(self.recent_obs) >= min(n_measured // _STATES_PER_SEGMENT, _N_STATES)
+        if (n_seen := n_seen + len(obs)) >= _MEASURING_GROWTH * n_measured and has_enough:
+            self.measure_scales(to_numpy(theta), self.recent_obs)
+            n_measured = n_seen
+        self.counts.copy_(th.tensor([n_seen, n_measured]))
 
     def _directions(self) -> np.ndarray:
         """(groups, parameters), each of length one: a single parameter, or random signs over a whole tensor."""

@@ -4,13 +4,11 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
 from torch import nn
 
 from sb3_pbvf.checks import check_choice, check_keys
-from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.policies.box_distributions import BoxDistribution
 from sb3_pbvf.policies.controller import Controller
 from sb3_pbvf.policies.distributions import ActionDistribution, ChoiceDistribution
@@ -19,11 +17,7 @@ from sb3_pbvf.policies.policies import ThetaPolicy
 
 _KEYS = ("scales", "bounds", "stochastic", "distribution", "log_std_init", "optimizer_class", "optimizer_kwargs")
 # The network's tensors that are saved.
-_MEASURED = "scales", "probe", "corrections"
-# States on which the scales are measured, and how many of them each run of steps replaces.
-_N_STATES, _STATES_PER_SEGMENT = 128, 32
-# The scales are measured again whenever the observations seen have grown by this factor.
-_MEASURING_GROWTH = 1.3
+_MEASURED = "scales", "probe", "counts"
 
 
 def module_kwargs(module: nn.Module, policy_kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -47,8 +41,6 @@ class ModulePolicy(ThetaPolicy):
     module: nn.Module
     scales: Mapping[str, Any]
     bounds: Mapping[str, Any]
-    #: Observations seen, and their number when the scales were last measured.
-    counts: th.Tensor
 
     def __init__(
         self, *args: Any, module: nn.Module, scales: Mapping[str, Any] | None = None,
@@ -59,8 +51,6 @@ class ModulePolicy(ThetaPolicy):
         super().__init__(*args, **kwargs)
         for name in _MEASURED:
             self.register_buffer(f"measured_{name}", getattr(self.network, name))
-        self.register_buffer("counts", th.zeros(2, dtype=th.int64))
-        self.recent_obs = np.zeros((0, self.layout.size), self.layout.dtype)
         self.normalizer.anchor()
 
     def _apply(self, *args: Any, **kwargs: Any) -> ModulePolicy:
@@ -105,21 +95,6 @@ class ModulePolicy(ThetaPolicy):
         theta.zero_()
         self.optimizer.step()
         theta.copy_(self.network.project(before + theta * self.network.scales * last_share))
-
-    def observe(self, flat_obs: np.ndarray, is_typical: bool = True) -> None:
-        """The scales are measured on typical observations only: those of an unstable policy would shrink them all."""
-        self.normalizer.observe(flat_obs)
-        if not is_typical:
-            return
-        spread = flat_obs[:: -(-len(flat_obs) // _STATES_PER_SEGMENT)]
-        self.recent_obs = np.concatenate([self.recent_obs, spread])[-_N_STATES:]
-        n_seen, n_measured = self.counts.tolist()
-        # After a load, the states of a few steps would not do.
-        has_enough = len(self.recent_obs) >= min(n_measured // _STATES_PER_SEGMENT, _N_STATES)
-        if (n_seen := n_seen + len(flat_obs)) >= _MEASURING_GROWTH * n_measured and has_enough:
-            self.network.measure_scales(to_numpy(self.theta), self.recent_obs)
-            n_measured = n_seen
-        self.counts.copy_(th.tensor([n_seen, n_measured]))
 
     def to_module(self) -> nn.Module:
         """A copy of the user's module with the learned values."""

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -67,6 +67,10 @@ class Network:
     """
 
     is_bounded = False
+    #: Whether a search should perturb one parameter at a time.
+    is_tuned_singly = False
+    #: How many times longer than usual a search's steps may be.
+    step_boost = 1.0
 
     def __init__(
         self,
@@ -96,6 +100,11 @@ class Network:
     def is_linear(self) -> bool:
         return len(self.shapes) == 1 and self.extractor is None
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether noise of the size ``fan_in_scale`` moves the outputs by about one, whatever theta is."""
+        return self.is_linear and bool(self.normalizer.adaptive.all())
+
     def initial_theta(self, rng: np.random.Generator, gain: float = 1.0) -> np.ndarray:
         """Random hidden layers, times ``gain``, and a last layer of zeros so that no action is preferred."""
         theta = np.zeros((1, self.size), np.float32)
@@ -111,6 +120,10 @@ class Network:
 
     def fan_in_scale(self) -> np.ndarray:
         """For each parameter, one over the root of its unit's fan-in: noise of this size moves any layer alike."""
+        return self._fan_in_scale
+
+    @cached_property
+    def _fan_in_scale(self) -> np.ndarray:
         fan_ins, fan_in = [], self.layout.size
         for shape in self.extractor_shapes.values():
             fan_in = shape[1:].numel() if len(shape) > 1 else fan_in
@@ -121,6 +134,9 @@ class Network:
     def step_scale(self) -> np.ndarray:
         """For each parameter, its share of a step in which Adam moves all of a unit's weights at once."""
         return self.fan_in_scale() ** 2
+
+    def visit(self, theta: th.Tensor, obs: np.ndarray) -> None:
+        """Take note of flat observations that are typical of this theta. Dense layers need only their statistics."""
 
     def standardise(self, thetas: th.Tensor) -> th.Tensor:
         """In units in which all parameters are comparable, as dense layers' are already."""

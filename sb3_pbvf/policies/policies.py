@@ -253,12 +253,13 @@ class ThetaPolicy(BasePolicy):
                 # An extractor need not start with a dense layer, in which a change could be made up for.
                 self.normalizer.freeze()
 
-    def observe(self, flat_obs: np.ndarray, is_typical: bool = True) -> None:
-        """
-        Add flat observations to the statistics. Weights that a user set are re-expressed, and act as before.
+    def observe(self, flat_obs: np.ndarray) -> None:
+        """Take note of flat observations that this policy, or one near it, has met."""
+        self.update_statistics(flat_obs)
+        self.network.visit(self.theta, flat_obs)
 
-        :param is_typical: False if they may be far from those that this very policy meets.
-        """
+    def update_statistics(self, flat_obs: np.ndarray) -> None:
+        """Add any flat observations to the statistics. Weights that a user set are re-expressed, and act as before."""
         normalizer = self.normalizer
         if not normalizer.active:
             return

@@ -12,7 +12,7 @@ WIDE_NOISE = 0.25
 _RUNG_RATIO, _WIDEST_RUNGS, _NARROWER_RUNGS = 4, 3, 7
 # A smaller gain beside large losses is luck.
 _LEAST_GAIN = 0.2
-_LEAST_NOISE = WIDEST_NOISE / _RUNG_RATIO ** (2 * _NARROWER_RUNGS + 1)
+LEAST_NOISE = WIDEST_NOISE / _RUNG_RATIO ** (2 * _NARROWER_RUNGS + 1)
 # The share of perturbations that should match the centre. It is below the textbook's fifth, because a critic learns
 # from the failures too. The logarithm of the noise moves at this rate, and faster with each group that has no success.
 _TARGET_SUCCESS, _NOISE_RATE, _HASTE = 0.12, 0.5, 0.15
@@ -45,6 +45,8 @@ class Scales(NamedTuple):
     steepest: float = 0.0
     #: How far the hidden layers' biases have grown.
     bias_share: float = 0.0
+    #: The unit of the noise and the step. It exceeds one for a warm start with large outputs.
+    span: float = 1.0
 
     @property
     def widest_noise(self) -> float:
@@ -53,8 +55,8 @@ class Scales(NamedTuple):
 
 
 def rung_noise(number: int, is_warm: bool = False) -> float:
-    """The noise of the group of this number, while no rung has held. A warm start tries the widest only once."""
-    number += (_WIDEST_RUNGS - 1) * is_warm
+    """The noise of the group of this number, while no rung has held. The widest would undo a warm start's skill."""
+    number += _WIDEST_RUNGS * is_warm
     first_descent = _WIDEST_RUNGS + _NARROWER_RUNGS
     place = number % (2 * first_descent + _NARROWER_RUNGS)
     place -= first_descent * (place >= first_descent)
@@ -74,7 +76,7 @@ def after_successes(scales: Scales, rate: float, noise: float) -> Scales:
     target = _WIDE_TARGET_SUCCESS if scales.noise > WIDE_NOISE else _TARGET_SUCCESS
     new = scales.noise * math.exp(_NOISE_RATE * (rate - target) * (1 + _HASTE * n_failures))
     low, high = min(noise / _MOST_CHANGE, scales.noise), max(noise * _MOST_CHANGE, scales.noise)
-    return scales._replace(noise=min(max(new, low, _LEAST_NOISE), high, scales.widest_noise), n_failures=n_failures)
+    return scales._replace(noise=min(max(new, low, LEAST_NOISE), high, scales.widest_noise), n_failures=n_failures)
 
 
 def after_duel(scales: Scales, centre_won: bool) -> Scales:

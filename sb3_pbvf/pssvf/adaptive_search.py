@@ -5,18 +5,19 @@ import torch as th
 
 from sb3_pbvf.common.exploration import Perturber
 from sb3_pbvf.policies.arrays import to_numpy
-from sb3_pbvf.policies.module_network import ModuleNetwork
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.pssvf.adaptation import WIDEST_NOISE, Scales, after_duel, after_successes, rung_holds, rung_noise
+from sb3_pbvf.pssvf.axes import Axes
 from sb3_pbvf.pssvf.episodes import UNGROUPED, EpisodeMemory
-from sb3_pbvf.pssvf.equations import scale_gradient
 from sb3_pbvf.pssvf.groups import Group, Role, Trial
+from sb3_pbvf.pssvf.origin import Origin
 from sb3_pbvf.pssvf.search import Search, SearchSettings
-from sb3_pbvf.pssvf.standings import Standings
 
 # While the noise is above this share of its widest, only every so many groups run the unperturbed policies too. All do
 # in the last part of a call of `learn`, so that it ends with a policy that has been tried.
 _WIDE, _CHECK_INTERVAL, _LAST_PART = 0.7, 4, 0.15
+# After a warm start, groups also try the policy that it began with, in this last part of a call.
+_COMPARING_PART = 0.5
 # A rung waits for the wider ones among so many before it: one descent of the ladder.
 _AWAITED_RUNGS = 10
 # Fine control needs a nearly linear network. If the widest noise fails, fresh hidden layers shrink to this gain, and
@@ -36,8 +37,6 @@ _SLOPE_DECAY = 0.999
 # After a warm start, a centre that loses a duel keeps this share of its distance from the model's policy. It would
 # otherwise wander off from the one region that is known to be good.
 _RETREAT = 0.7
-# Of a module's scales, per group.
-_SCALE_RATE = 1.5
 # Episodes per move of the model's policy, where no duel decides it: a group's.
 _EPISODES_PER_MOVE = 4
 
@@ -56,7 +55,11 @@ class AdaptiveSearch(Search):
         self.published = self.policy.snapshot().theta
         #: The statistics that it was made for, if they are not the present ones.
         self.statistics: ThetaBatch | None = None
+        self.origin: Origin | None = None
         self.output_size = 0.0
+        #: Once the ladder has ended, for a policy that is tuned one parameter at a time; and the last pair's axis.
+        self.axes: Axes | None = None
+        self.axis = 0, 0.0
         #: The number of the newest group whose centre the model's policy followed.
         self.followed = 0
 
@@ -67,6 +70,10 @@ class AdaptiveSearch(Search):
     @property
     def noise(self) -> float:
         return self.scales.noise if self.adapts else super().noise
+
+    @property
+    def span(self) -> float:
+        return self.scales.span if self.adapts else 1.0
 
     @property
     def on_ladder(self) -> bool:
@@ -80,6 +87,11 @@ class AdaptiveSearch(Search):
         is_closing = self.settings.progress_remaining < _LAST_PART
         return self.on_ladder or self.scales.is_warm or self.noise < _WIDE * WIDEST_NOISE or is_closing
 
+    @property
+    def bias_share(self) -> float:
+        """A warm start has found its feedback already."""
+        return 1.0 if self.scales.is_warm else super().bias_share
+
     def rung_has_ended(self) -> bool:
         return bool(self._ready_groups())
 
@@ -90,11 +102,16 @@ class AdaptiveSearch(Search):
         is_written = not np.array_equal(to_numpy(self.policy.theta), self.published[0])
         if is_written:
             self.published, self.scales = self.policy.snapshot().theta, self.scales._replace(is_warm=True)
-            self.statistics, self.standings = None, Standings()
+            self.statistics = None
+            self.forget_returns()
             for group in self.groups.open:
                 group.centre = None
         if is_written or not self.adapts:
             self.offset = np.zeros_like(self.offset)
+
+    def forget_returns(self) -> None:
+        super().forget_returns()
+        self.origin = None
 
     def _publish(self, change: np.ndarray) -> None:
         """Move the model's policy, and leave the centre where it is."""
@@ -105,11 +122,11 @@ class AdaptiveSearch(Search):
     def _is_typical(self, trial: Trial) -> bool:
         return not self.adapts or trial.role == (Role.CENTRE if trial.group.is_rung else Role.PUBLISHED)
 
-    def observe(self, obs: np.ndarray, is_typical: bool = True) -> None:
+    def observe(self, obs: np.ndarray) -> None:
         # New statistics rewrite weights that a user has set.
         self.notice_writes()
         self.statistics = self.statistics or self.policy.snapshot()
-        super().observe(obs, is_typical)
+        super().observe(obs)
         self.published = to_numpy(self.policy.theta)[None].copy()
 
     def _keep_behaviour(self) -> None:
@@ -122,12 +139,17 @@ class AdaptiveSearch(Search):
         policy = self.policy
         self._publish(to_numpy(policy.network.rebase(other.to(policy.device), *policy.current()[1:])) - self.published)
 
-    def close_call(self) -> None:
+    def close_call(self, on_ranks: bool) -> None:
         """End a call of ``learn`` on a policy that has proved itself."""
         self.notice_writes()
         self._keep_behaviour()
-        if best := self.standings.close_call(self.settings.n_parallel):
+        # Where a rare outcome decides the mean, a policy's few episodes prove nothing.
+        if (best := self.standings.close_call(self.settings.n_parallel)) and on_ranks:
             self._act_as(best)
+        elif self.origin and self.origin.is_better:
+            self._act_as(self.origin.policy)
+        if self.origin and (self.origin.is_better or self.origin.is_beaten):
+            self.origin = None
 
     def step(self, gradient: th.Tensor, length: float) -> None:
         super().step(gradient, length)
@@ -147,6 +169,9 @@ class AdaptiveSearch(Search):
             group.roles = group.roles[: None if group.noise == WIDEST_NOISE else 2]
         if self.adapts and (self.is_careful or number % _CHECK_INTERVAL == _CHECK_INTERVAL - 1):
             group.roles = [Role.CENTRE, *[Role.PUBLISHED] * (not group.is_rung), *group.roles]
+        is_due = self.settings.progress_remaining < _COMPARING_PART and not group.is_rung
+        if self.adapts and is_due and self.origin and not self.origin.is_beaten:
+            group.roles.insert(0, Role.ORIGIN)
         return group
 
     def draw(self) -> ThetaBatch:
@@ -154,7 +179,29 @@ class AdaptiveSearch(Search):
         if self.groups.waiting and not self.groups.waiting[0].place and not self.on_ladder:
             # It may have been planned, for its seed, before the ladder ended.
             self.groups.waiting[0].group.is_rung = False
+        if self.scales.is_warm and self.origin is None:
+            self.origin = Origin(self.policy.snapshot())
         return super().draw()
+
+    def _rival(self, role: Role) -> ThetaBatch:
+        return self.origin.policy.copy() if self.origin and role == Role.ORIGIN else super()._rival(role)
+
+    def _perturb(self, trial: Trial) -> ThetaBatch:
+        if self.axes is None or not (self.adapts and self.settings.mirrored):
+            return super()._perturb(trial)
+        network, centre = self.policy.network, self.centre()
+        if not self.drawn:
+            axis, size = self.axis = self.axes.next_axis()
+            length = size * self.span * network.size**0.5
+            change = length * network.fan_in_scale() * (np.arange(network.size) == axis)
+            self.drawn = self.perturber.around(centre, np.stack([change, -change]))
+        # One that a bound has cancelled says nothing about the size.
+        if ((policy := self.drawn.pop()).theta != network.project(centre.theta)).any():
+            trial.group.axes[trial.place] = self.axis
+        return policy
+
+    def _factors(self) -> np.ndarray | None:
+        return self.axes.sizes / self.axes.noise if self.axes is not None and self.adapts else None
 
     def _unit(self, noise: float) -> float:
         """How large the outputs are. Relative to that, a policy of tiny actions is perturbed as any other is."""
@@ -165,9 +212,15 @@ class AdaptiveSearch(Search):
         super().begin(first_obs)
 
     def calibrate(self) -> None:
-        if self.adapts and self.perturber.calibrates and (self.on_ladder or self.noise < WIDEST_NOISE):
+        # Only on the ladder: later, wide noise and large outputs would feed each other.
+        measures_span = self.on_ladder and self.scales.is_warm and self.perturber.scale_noise
+        if measures_span or (
+            self.adapts and self.perturber.calibrates and (self.on_ladder or self.noise < WIDEST_NOISE)
+        ):
             obs = self.perturber.typical(self.typical_obs())
             self.output_size = float(np.sqrt(np.square(self.policy.network.outputs(self.centre(), obs[None])).mean()))
+        if measures_span:
+            self.scales = self.scales._replace(span=max(_UNIT_PER_OUTPUT * self.output_size, 1.0))
         super().calibrate()
 
     # Adapting.
@@ -204,6 +257,7 @@ class AdaptiveSearch(Search):
                 self._judge_rung(group)
             elif self.adapts:
                 self._judge_noise(group)
+                self._judge_origin(group)
                 if on_ranks and follows:
                     self._judge_duel(group)
         self.standings.advance(is_tried=self.is_careful or not follows)
@@ -220,6 +274,8 @@ class AdaptiveSearch(Search):
             # Under the widest noise, long first steps saturate the actions before any feedback is found.
             step = 1.0 if group.noise == WIDEST_NOISE else self.scales.step
             self.scales = self.scales._replace(noise=group.noise, step=step, on_ladder=False)
+            if self.policy.network.is_tuned_singly and self.perturber.scale_noise and self.settings.mirrored:
+                self.axes = Axes(np.full(self.policy.network.size, group.noise))
             if group.noise < WIDEST_NOISE and not self.published[0, self.perturber.is_last].any():
                 shrink = min(_FINE_GAIN / self.policy.init_gain, 1)
                 fine = shrink * self.published + _FINE_BIASES * self._hidden_biases()
@@ -231,7 +287,7 @@ class AdaptiveSearch(Search):
             for episode in group.episodes:
                 episode.group = UNGROUPED if group.seed is None else group.number
             for obs in group.obs:
-                self.observe(obs, is_typical=False)
+                self.observe(obs)
         self.calibrate()
 
     def _hidden_biases(self) -> np.ndarray:
@@ -246,16 +302,20 @@ class AdaptiveSearch(Search):
             self.scales = self.scales._replace(bias_share=self.bias_share)
 
     def _judge_noise(self, group: Group) -> None:
-        if (rate := group.success_rate()) is not None:
+        if self.axes is not None and self.settings.mirrored:
+            self.axes = self.axes.after(group.successes_by_axis())
+            self.scales = self.scales._replace(noise=self.axes.noise)
+        elif (rate := group.success_rate()) is not None:
             self.scales = after_successes(self.scales, rate, group.noise)
-        returns, network = np.array([group.returns[place] for place in group.shares]), self.policy.network
-        # A mirrored pair has the same squares, so it takes two pairs to compare any.
-        if isinstance(network, ModuleNetwork) and len(returns) > 2 and np.isfinite(returns).all():
-            network.correct_scales(_SCALE_RATE * scale_gradient(np.array([*group.shares.values()]), returns))
         outcomes = {*group.returns_of(Role.PERTURBED), *group.returns_of(Role.CENTRE)}
         if self.policy.action_dist.smooths_choices and self.noise >= self.scales.widest_noise and len(outcomes) == 1:
             # The centre chooses as before, and the noise can again change its choices.
             self.offset = self.offset + np.where(self.perturber.is_last, self.centre().theta * (_SOFTENING - 1), 0)
+
+    def _judge_origin(self, group: Group) -> None:
+        origin, published = group.returns_of(Role.ORIGIN), group.returns_of(Role.PUBLISHED)
+        if self.origin and origin and published:
+            self.origin = self.origin.with_lead(published[0] - origin[0])
 
     def _judge_duel(self, group: Group) -> None:
         centre, published = group.returns_of(Role.CENTRE), group.returns_of(Role.PUBLISHED)
@@ -288,9 +348,11 @@ class AdaptiveSearch(Search):
     def export(self) -> dict[str, np.ndarray]:
         self.notice_writes()
         state = {"offset": self.offset, "groups": self.groups.export(), "n_planned": self.groups.n_planned}
+        state |= {} if self.axes is None else {"axes": self.axes.sizes, "n_pairs": self.axes.n_pairs}
         return {name: np.asarray(value) for name, value in (self.scales._asdict() | state).items()}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        self.scales = Scales(*(arrays[name].item() for name in Scales._fields))
+        self.scales = Scales(**{name: arrays[name].item() for name in Scales._fields if name in arrays})
         self.offset, self.published = arrays["offset"], self.policy.snapshot().theta
+        self.axes = Axes(arrays["axes"], int(arrays["n_pairs"])) if "axes" in arrays else None
         self.groups.restore(arrays["groups"], int(arrays["n_planned"]))

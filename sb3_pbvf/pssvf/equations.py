@@ -44,6 +44,12 @@ def centred_ranks(returns: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(returns, "left") + ordered.searchsorted(returns, "right")) / (2 * len(returns)) - 0.5
 
 
+def group_ranks(returns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The centred rank of each return within its group. Both are (episodes,)."""
+    is_mate = groups[:, None] == groups
+    return (np.sign(returns[:, None] - returns) * is_mate).sum(1) / (2 * is_mate.sum(1))
+
+
 def rank_utilities(ranks: np.ndarray) -> np.ndarray:
     """u = −log(1 − q / 0.54), which spreads the best of the centred ranks q furthest apart."""
     return -np.log1p(-ranks / _RANK_CEILING)
@@ -73,13 +79,3 @@ def step_length(learning_rate: float, delta_std: float, n_episodes: float) -> fl
 def merged_updates(n_episodes: int, n_alone: int) -> float:
     """How many updates ``n_episodes`` that ran around one centre stand for, if ``n_alone`` earn one."""
     return min(max(n_episodes / n_alone, 1) ** _MERGING_EXPONENT, _MOST_UPDATES)
-
-
-def scale_gradient(squares: np.ndarray, returns: np.ndarray) -> np.ndarray:
-    """
-    Σₖ uₖ zₖ², for ranks u of the returns (episodes,) and squared perturbations z² (episodes, parameters).
-
-    This is the natural gradient of the noise's log scales, as in separable NES. It narrows the noise of a parameter
-    whose perturbations do harm with either sign.
-    """
-    return centred_ranks(returns) @ squares / max(squares.sum(1).mean(), 1e-30)

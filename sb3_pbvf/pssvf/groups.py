@@ -22,6 +22,8 @@ class Role(IntEnum):
     CENTRE = 1
     #: The model's own policy, which follows the centre.
     PUBLISHED = 2
+    #: The policy that a warm start began with.
+    ORIGIN = 3
 
 
 @dataclass(eq=False)
@@ -36,8 +38,8 @@ class Group:
     seed: int | None = None
     #: The centre's theta when it ran.
     centre: np.ndarray | None = None
-    #: For a module: each perturbation's squares, in units of the parameters' scales, by the index of its role.
-    shares: dict[int, np.ndarray] = field(default_factory=dict)
+    #: For a perturbation of one parameter, by the index of its role: which, and the size of its noise.
+    axes: dict[int, tuple[int, float]] = field(default_factory=dict)
     #: A rung's episodes and observations, which training uses only if the rung is chosen.
     episodes: list[Episode] = field(default_factory=list)
     obs: list[np.ndarray] = field(default_factory=list)
@@ -53,6 +55,15 @@ class Group:
         """The share of the perturbations that did at least as well as the centre, if both ran."""
         centre, perturbed = self.returns_of(Role.CENTRE), self.returns_of(Role.PERTURBED)
         return sum(own >= centre[0] for own in perturbed) / len(perturbed) if centre and perturbed else None
+
+    def successes_by_axis(self) -> dict[tuple[int, float], bool]:
+        """Whether any perturbation along each axis did at least as well as the centre."""
+        successes: dict[tuple[int, float], bool] = {}
+        for centre in self.returns_of(Role.CENTRE):
+            for place, axis in self.axes.items():
+                if not math.isnan(own := self.returns[place]):
+                    successes[axis] = successes.get(axis, False) or own >= centre
+        return successes
 
 
 class Trial(NamedTuple):

@@ -1,8 +1,6 @@
 """PSSVF: policy search through a critic V(θ) of whole episodes."""
 
-import copy
 import math
-import os
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -15,22 +13,19 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_pbvf.checks import check_choice, check_count, check_flag, check_memory, check_number
 from sb3_pbvf.common.collector import Collector, Segment
 from sb3_pbvf.common.start_order import StartOrder
-from sb3_pbvf.critics.candidates import Candidates
-from sb3_pbvf.critics.encodings import Encoding, ProbingEncoding, make_encoding
+from sb3_pbvf.critics.encodings import Encoding
 from sb3_pbvf.interrupts import complete
-from sb3_pbvf.parameter_based import ParameterBasedAlgorithm, read_arrays, with_overrides
-from sb3_pbvf.policies import PolicyLike, ThetaPolicy
+from sb3_pbvf.parameter_based import with_overrides
+from sb3_pbvf.policies import PolicyLike
 from sb3_pbvf.policies.network import ThetaBatch
 from sb3_pbvf.policies.observations import ObservationLayout
 from sb3_pbvf.pssvf.adaptation import WIDEST_NOISE
 from sb3_pbvf.pssvf.adaptive_search import AdaptiveSearch
-from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, episode_bytes, policies_of
+from sb3_pbvf.pssvf.episodes import Episode, EpisodeMemory, episode_bytes
 from sb3_pbvf.pssvf.equations import merged_updates, step_length
-from sb3_pbvf.pssvf.imitation import are_pairs, imitate
-from sb3_pbvf.pssvf.offline import N_STARTS, HistoryCritic, OutcomeEncoding, TrendCritic, add_data, ascend
+from sb3_pbvf.pssvf.offline_algorithm import OfflineEpisodeAlgorithm
 from sb3_pbvf.pssvf.search import CROWD, SearchSettings
 from sb3_pbvf.pssvf.settings import DEFAULTS, PAPER
-from sb3_pbvf.pssvf.standings import Standings
 from sb3_pbvf.pssvf.starts import GroupSeeds, SharedStarts
 from sb3_pbvf.pssvf.value import EpisodeCritic, FitSettings, MlpEpisodeCritic
 from sb3_pbvf.pssvf.window import GaussianProcessCritic
@@ -48,8 +43,6 @@ _MERGED_STEPS, _MERGED_SHARE = 1500, 16
 _UPDATES_PER_ROUND, _CROWDED_SHARE = 8, 32
 # Episodes of only a few steps merge up to this many, a quarter of the default window.
 _MOST_MERGED = 64
-# How far a student's starts lie from its initial weights, in units of a layer's outputs: apart, but not saturated.
-_START_NOISE = 0.3
 # Of the Gaussian process's matrices, per pair of episodes.
 _BYTES_PER_PAIR = 40
 # Among few inputs, a nearly linear layer has few distinct features. So `init_gain` is at least so much over their
@@ -61,7 +54,7 @@ _CHECKPOINT_BYTES = 16e6
 _SEARCH = "search."
 
 
-class PSSVF(ParameterBasedAlgorithm):
+class PSSVF(OfflineEpisodeAlgorithm):
     """
     The parameter-based start-state value function of Faccio, Kirsch and Schmidhuber (2021).
 
@@ -94,7 +87,6 @@ class PSSVF(ParameterBasedAlgorithm):
     defaults = DEFAULTS
     saved_parts = ("critic", "critic.optimizer")
     rebuilt_parts = ("memory", "search", "_perturber", "_errors", "_workers")
-    critic: EpisodeCritic
     gradient_steps: int
 
     def __init__(
@@ -133,7 +125,7 @@ class PSSVF(ParameterBasedAlgorithm):
         self.mirrored, self.episodes_per_start, self.bias_warmup = mirrored, episodes_per_start, bias_warmup
         self.normalize_step, self.n_episodes, self.actor_steps = normalize_step, n_episodes, actor_steps
         self.critic_type, self.window, self.alive_bonus_offset = critic_type, window, alive_bonus_offset
-        self._n_new = 0  # Stored episodes that the critic has not trained on.
+        self._n_new = 0
         super().__init__(
             policy, env, learning_rate=learning_rate, critic_learning_rate=critic_learning_rate, gamma=gamma,
             delta_std=delta_std, scale_noise=scale_noise, encoding=encoding, n_probes=n_probes, buffer_size=buffer_size,
@@ -175,7 +167,8 @@ class PSSVF(ParameterBasedAlgorithm):
 
     @property
     def _fit_settings(self) -> FitSettings:
-        return FitSettings(self.rng, self.gradient_steps, self.batch_size, self.search.centre(), self.search.noise)
+        search, sizes = self.search, (self.gradient_steps, self.batch_size)
+        return FitSettings(self.rng, *sizes, search.centre(), search.noise, search.scales.is_warm)
 
     @property
     def _search_settings(self) -> SearchSettings:
@@ -201,7 +194,7 @@ class PSSVF(ParameterBasedAlgorithm):
     def _follow_gamma(self) -> None:
         if self.gamma != self.memory.gamma:
             self.memory.discount(self.gamma)
-            self.search.standings = Standings()
+            self.search.forget_returns()
             self._set_learning_rates(progress_remaining=1.0)
             self._whole_or_undone(lambda: self.critic.refit(self.memory, self._fit_settings))
         self._critic_gamma = self.gamma
@@ -306,11 +299,10 @@ class PSSVF(ParameterBasedAlgorithm):
         return super()._collect(callback)
 
     def _close_call(self) -> None:
-        # Where a rare outcome decides the mean, a few episodes prove nothing.
-        if self._n_parallel > 1 and self.search.adapts and self.critic.on_ranks:
+        if (self._n_parallel > 1 or self.search.origin) and self.search.adapts:
             if self._collector is not None:
                 self._collector.flush()
-            self._whole_or_undone(self.search.close_call)
+            self._whole_or_undone(lambda: self.search.close_call(self.critic.on_ranks))
 
     def next_policy(self) -> tuple[ThetaBatch, float]:
         return self.search.draw(), math.inf
@@ -357,69 +349,3 @@ class PSSVF(ParameterBasedAlgorithm):
         if state := {name.removeprefix(_SEARCH): arrays.pop(name) for name in list(arrays) if name.startswith(_SEARCH)}:
             self.search.restore(state)
         super()._restore_experience(arrays)
-
-    # The critic without an environment.
-
-    def _history_critic(self, kind: type[HistoryCritic] = HistoryCritic, by_outcome: bool = False) -> Any:
-        """The critic of all that has been seen, where the Gaussian process of training knows only its window."""
-        self._follow_gamma()
-        if len(self.memory) < 2:
-            raise ValueError("The critic has seen too few episodes: call `learn` or `learn_offline` first")
-        by_outcome = by_outcome and self.policy.action_dist.smooths_choices
-
-        def make() -> HistoryCritic:
-            if (self.encoding or self.defaults["encoding"]["history"]) == "probing":
-                probing = OutcomeEncoding if by_outcome else ProbingEncoding
-                encoding = make_encoding(probing, self.policy, self.defaults["history"]["probes"] * self.n_probes)
-            else:
-                encoding = copy.deepcopy(self.critic.encoding, {id(self.policy): self.policy})
-            return kind(encoding, self.memory.episodes, self.defaults["history"]["two_scales"])
-
-        return self.critic.of_history(self.memory, (kind, by_outcome), make)
-
-    @th.no_grad()
-    def _estimate(
-        self, candidates: list[Candidates], obs: Any, action: Any, with_std: bool
-    ) -> tuple[th.Tensor, th.Tensor | None]:
-        if obs is not None or action is not None:
-            raise ValueError("PSSVF's critic V(θ) takes no `obs` or `action`")
-        critic = self._history_critic(by_outcome=True)
-        return critic.estimate(th.cat([critic.encoding(policies) for policies in candidates]))
-
-    def _ascend_critic(self, student: ThetaPolicy, n_steps: int | None, rng: np.random.Generator) -> None:
-        noise = rng.standard_normal((N_STARTS, student.network.size), np.float32) * student.network.fan_in_scale()
-        starts = student.theta.detach() + _START_NOISE * th.as_tensor(noise, device=self.device)
-        ascend(self._history_critic(), student, starts, n_steps)
-
-    def recorded_episodes(self) -> dict[str, np.ndarray]:
-        """The kept episodes as arrays with a row each, ``theta`` and ``returns`` among them, for ``learn_offline``."""
-        self._follow_gamma()
-        return self.memory.export()
-
-    def learn_offline(self, data: Any = None, n_steps: int | None = None) -> PSSVF:
-        """
-        Add recorded episodes to the kept ones, fit the critic to all, and ascend it. No environment step is taken.
-
-        :param data: ``(theta, returns)`` arrays, a dict as ``recorded_episodes`` gives, or the path of either as an
-            .npz file or saved buffer; or a list of pairs, each of an agent of any architecture and its return.
-        :param n_steps: Ascent steps.
-        """
-        check_count("n_steps", n_steps, optional=True)
-        self._follow_gamma()
-        if are_pairs(data):
-            data = imitate(data, self._candidates, self.memory)
-        if data is not None and add_data(
-            self.memory, read_arrays(data) if isinstance(data, (str, os.PathLike)) else data
-        ):
-            self.buffer_size = self.memory.capacity
-
-        def update() -> None:
-            self.critic.refit(self.memory, self._fit_settings)
-            critic = self._history_critic(TrendCritic)
-            best = sorted(self.memory.episodes, key=lambda episode: -episode.total)[:N_STARTS]
-            starts = self.policy.network.rebase(policies_of(best, self.device), *self.policy.current()[1:])
-            ascend(critic, self.policy, starts, n_steps)
-
-        self._update(update, progress_remaining=1.0)
-        self._n_new = 0
-        return self

@@ -20,8 +20,6 @@ _FIRST_BIAS_SHARE = 0.1
 _TYPICAL_EPISODES = 8
 # A gradient moves the outputs far more than noise of its size does, so its effect is measured at this share of it.
 _GRADIENT_PROBE = 0.1
-# Steps are as long as `learning_rate` says from this many parameters on, and at most so many times longer below.
-_MANY_PARAMETERS, _MOST_BOOST = 100, 6.0
 # As a share of a parameter's noise: nearer to its bound than this, it is on it.
 _AT_BOUND = 1e-5
 # The perturbations of a group whose episodes share no seed: two pairs.
@@ -69,10 +67,13 @@ class Search:
         return self.settings.delta_std
 
     @property
+    def span(self) -> float:
+        """The unit of the noise and the step."""
+        return 1.0
+
+    @property
     def step_boost(self) -> float:
-        """A few episodes show the whole gradient of a module with few parameters, so its steps can be longer."""
-        is_few = self.perturber.is_measured and self.settings.normalize_step
-        return min(max((_MANY_PARAMETERS / self.policy.network.size) ** 0.5, 1.0), _MOST_BOOST) if is_few else 1.0
+        return self.policy.network.step_boost if self.perturber.scale_noise and self.settings.normalize_step else 1.0
 
     def centre(self) -> ThetaBatch:
         policy = self.policy.snapshot()
@@ -92,18 +93,27 @@ class Search:
         return min(self.memory.n_seen / self.settings.bias_warmup, 1.0) ** 2 if self.settings.bias_warmup else 1.0
 
     def _shape_noise(self, noise: float) -> None:
-        self.perturber.reshape(max(self.bias_share, _FIRST_BIAS_SHARE), self._unit(noise))
+        self.perturber.reshape(max(self.bias_share, _FIRST_BIAS_SHARE), self._unit(noise), self._factors())
 
     def _unit(self, noise: float) -> float:
         return 1.0
 
+    def _factors(self) -> np.ndarray | None:
+        return None
+
     def begin(self, first_obs: np.ndarray) -> None:
-        self.drawn, self.standings = [], Standings()
+        self.drawn = []
+        self.forget_returns()
         self.groups.restart()
         if not self.policy.normalizer.count:
             # So that even the first policies read a large offset as a small number.
             self.observe(first_obs[:1])
+            self.policy.network.visit(self.policy.theta, first_obs[:1])
         self.calibrate()
+
+    def forget_returns(self) -> None:
+        """The task or the policy has changed, so what the unperturbed policies have earned no longer counts."""
+        self.standings = Standings()
 
     def calibrate(self) -> None:
         """Fit the noise to the centre as it now is."""
@@ -112,7 +122,7 @@ class Search:
 
     def draw(self) -> ThetaBatch:
         trial = self.groups.next_trial()
-        group, policy = trial.group, self.policy.snapshot() if trial.role == Role.PUBLISHED else None
+        group = trial.group
         if not trial.place:
             self.drawn = []
         if not group.is_rung:
@@ -120,17 +130,24 @@ class Search:
         if trial.role == Role.CENTRE:
             policy = self.centre()
             group.centre = policy.theta
-        elif policy is None:
+        elif trial.role == Role.PERTURBED:
             if group.is_rung:
                 self._shape_noise(group.noise)
-            self.drawn = self.drawn or self.perturber.draw(group.noise, self.settings.mirrored, self.centre())
-            policy = self.drawn.pop()
-            if self.perturber.is_measured:
-                group.shares[trial.place] = np.square((policy.theta - self.centre().theta)[0] / self.perturber.shape)
+            policy = self._perturb(trial)
+        else:
+            policy = self._rival(trial.role)
         if trial.role != Role.PERTURBED and self.settings.n_parallel > 1:
             self.standings.enter(trial, policy)
         self.groups.start(trial, policy)
         return policy
+
+    def _rival(self, role: Role) -> ThetaBatch:
+        return self.policy.snapshot()
+
+    def _perturb(self, trial: Trial) -> ThetaBatch:
+        size = trial.group.noise * self.span
+        self.drawn = self.drawn or self.perturber.draw(size, self.settings.mirrored, self.centre())
+        return self.drawn.pop()
 
     def record(self, segment: Segment, rng: np.random.Generator) -> int:
         """Take in some steps, and give the number of episodes that the memory keeps as a result."""
@@ -139,9 +156,11 @@ class Search:
         # Noise that is far too wide would fill the statistics with states that no good policy meets.
         is_aside = trial is not None and trial.group.is_rung
         if trial is None or not is_aside or trial.role != Role.PERTURBED:
-            self._gather(segment.obs, trial is not None and self._is_typical(trial))
+            self._gather(segment.obs)
         elif segment.first and self.policy.normalizer.active:
             trial.group.obs.append(segment.obs)
+        if trial is not None and self._is_typical(trial):
+            self.policy.network.visit(self.policy.theta, segment.obs)
         if is_partial:
             if trial is not None:
                 trial.group.returns[trial.place] = math.nan
@@ -157,14 +176,15 @@ class Search:
             group = trial.group
             group.returns[trial.place] = total
             group.episodes.append(episode)
+            is_aside |= trial.role == Role.ORIGIN
             episode.group = ASIDE if is_aside else group.number if trial.is_seeded else UNGROUPED
             self.pair_has_ended = trial.role == Role.PERTURBED and not self.drawn
         return self.memory.finish(segment.episode)
 
-    def _gather(self, obs: np.ndarray, is_typical: bool) -> None:
+    def _gather(self, obs: np.ndarray) -> None:
         """In a crowd, the statistics take in many episodes at once, but never lag far behind."""
-        if self.settings.n_parallel <= CROWD or (is_typical and self.perturber.is_measured):
-            return self.observe(obs, is_typical)
+        if self.settings.n_parallel <= CROWD:
+            return self.observe(obs)
         self.unobserved.append(obs)
         self.n_unobserved += len(obs)
         if self.n_unobserved > self.most_unobserved:
@@ -174,16 +194,16 @@ class Search:
         if gathered := self.unobserved:
             self.unobserved, self.n_unobserved = [], 0
             # Sums over a few long columns are several times faster when each is contiguous.
-            self.observe(np.asfortranarray(np.concatenate(gathered)), is_typical=False)
+            self.observe(np.asfortranarray(np.concatenate(gathered)))
             count = float(self.policy.normalizer.count)
             self.most_unobserved = min(_UNOBSERVED_SHARE * count, _UNOBSERVED_VALUES / self.policy.layout.size)
 
     def _is_typical(self, trial: Trial) -> bool:
-        """Whether the states of this episode stand for those of the model's policy."""
+        """Whether the states of this episode stand for those of the model's policy, as an unstable one's do not."""
         return True
 
-    def observe(self, obs: np.ndarray, is_typical: bool = True) -> None:
-        self.policy.observe(obs, is_typical)
+    def observe(self, obs: np.ndarray) -> None:
+        self.policy.update_statistics(obs)
 
     def step(self, gradient: th.Tensor, length: float) -> None:
         """Move along a gradient (1, parameters): by ``length`` in the noise's own metric, or as the optimizer does."""
@@ -203,7 +223,7 @@ class Search:
             direction *= _GRADIENT_PROBE * unit
             effect = output_change(network, self.centre(), direction, self.perturber.typical(self.typical_obs()))
             direction /= max(effect, 1e-6 * unit)
-        change = direction * length
+        change = direction * (length * self.span)
         self.move(network.project(centre + change) - centre if network.is_bounded else change)
 
     def move(self, change: np.ndarray) -> None:

@@ -22,13 +22,14 @@ _REFITTING_ROUNDS = 200
 
 
 class FitSettings(NamedTuple):
-    """The model's generator, its arguments of these names, the policy that the search perturbs, and by how much."""
+    """The model's generator, its arguments of these names, and the search's centre, noise and kind of start."""
 
     rng: np.random.Generator
     gradient_steps: int
     batch_size: int
     centre: ThetaBatch
     noise: float
+    is_warm: bool = False
 
 
 class EpisodeCritic(Critic):

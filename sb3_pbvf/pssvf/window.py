@@ -12,7 +12,7 @@ from sb3_pbvf.critics.encodings import ProbingEncoding
 from sb3_pbvf.policies.arrays import to_numpy
 from sb3_pbvf.pssvf.adaptation import WIDE_NOISE
 from sb3_pbvf.pssvf.episodes import UNGROUPED, Episode, EpisodeMemory, returns_of, states_of
-from sb3_pbvf.pssvf.equations import centred_ranks, novelties, rank_utilities, within_groups
+from sb3_pbvf.pssvf.equations import centred_ranks, group_ranks, novelties, rank_utilities, within_groups
 from sb3_pbvf.pssvf.objective import ObjectiveTest
 from sb3_pbvf.pssvf.offline import HistoryCritic
 from sb3_pbvf.pssvf.process import EpisodeProcess, Visits
@@ -107,7 +107,9 @@ class GaussianProcessCritic(EpisodeCritic):
             self.visit_features = None if probes is None else VisitFeatures(self.policy, probes)
         points, (returns, own) = self.encode(episodes), returns_of(episodes, self.alive_bonus_offset).T
         groups = np.array([episode.group if self.read_starts else UNGROUPED for episode in episodes])
-        targets = np.stack([self._scores(episodes, returns), within_groups(returns, groups), own], 1)
+        # Near a good policy, returns differ more by their seed than by their perturbation.
+        ranks = group_ranks(returns, groups) if settings.is_warm else centred_ranks(returns)
+        targets = np.stack([self._scores(episodes, returns, ranks), within_groups(returns, groups), own], 1)
         squares = float(points[-_MEASURED_EPISODES:].diff(dim=0).square().sum(1).mean())
         self.perturbation = max((squares / _NEIGHBOUR_SQUARES) ** 0.5, 1e-12)
         visits = self._visits(episodes, settings)
@@ -118,9 +120,9 @@ class GaussianProcessCritic(EpisodeCritic):
         )  # fmt: skip
         self.fitted.fill_(True)
 
-    def _scores(self, episodes: list[Episode], returns: np.ndarray) -> np.ndarray:
+    def _scores(self, episodes: list[Episode], returns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         """Equal returns score exactly zero, because a step of set length would follow even a rounding error."""
-        ranks, lowest = centred_ranks(returns), min(float(self.lowest), returns.min())
+        lowest = min(float(self.lowest), returns.min())
         self.lowest.fill_(lowest)
         if self.compares_states and (failed := returns == lowest).sum() > 1:
             # Among outright failures, the one that went somewhere new is nearest to finding a reward.

@@ -10,6 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_pbvf import PSSVF
 from sb3_pbvf.envs import LQR, Gamble, Pit, Plant
 from sb3_pbvf.pssvf.adaptation import WIDEST_NOISE, Scales, after_duel, after_successes, rung_holds, rung_noise
+from sb3_pbvf.pssvf.axes import Axes
 from sb3_pbvf.pssvf.objective import ObjectiveTest
 from tests.tasks import mean_return, small, theta
 from tests.td.exact import RAW_LINEAR
@@ -121,3 +122,13 @@ def test_few_inputs_get_a_less_linear_network_which_is_saved(env_id, gain):
 @pytest.mark.parametrize("delta_std, is_read", [(0.5, False), (0.1, True)])
 def test_visits_are_read_only_under_narrow_noise(delta_std, is_read):
     assert (small(PSSVF, delta_std=delta_std).learn(500).critic.process.visits is not None) == is_read
+
+
+def test_a_module_s_parameters_each_find_their_own_noise():
+    axes, reach = Axes(np.full(2, 0.01)), [1e-4, 0.1]
+    for _ in range(30):
+        # Episodes that run side by side report on one size, which must count once.
+        axis, size = axes.next_axis()
+        for _ in range(3):
+            axes = axes.after({(axis, size): size < reach[axis]})
+    np.testing.assert_allclose(np.log(axes.sizes), np.log(reach), atol=0.6)
