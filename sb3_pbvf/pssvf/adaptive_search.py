@@ -214,9 +214,8 @@ class AdaptiveSearch(Search):
     def calibrate(self) -> None:
         # Only on the ladder: later, wide noise and large outputs would feed each other.
         measures_span = self.on_ladder and self.scales.is_warm and self.perturber.scale_noise
-        if measures_span or (
-            self.adapts and self.perturber.calibrates and (self.on_ladder or self.noise < WIDEST_NOISE)
-        ):
+        measures_unit = self.adapts and self.perturber.calibrates and (self.on_ladder or self.noise < WIDEST_NOISE)
+        if measures_span or measures_unit:
             obs = self.perturber.typical(self.typical_obs())
             self.output_size = float(np.sqrt(np.square(self.policy.network.outputs(self.centre(), obs[None])).mean()))
         if measures_span:
