@@ -136,13 +136,12 @@ class AdaptiveSearch(Search):
             self._act_as(before._replace(theta=self.published))
 
     def _act_as(self, other: ThetaBatch) -> None:
-        policy = self.policy
+        policy, self.statistics = self.policy, None
         self._publish(to_numpy(policy.network.rebase(other.to(policy.device), *policy.current()[1:])) - self.published)
 
     def close_call(self, on_ranks: bool) -> None:
         """End a call of ``learn`` on a policy that has proved itself."""
         self.notice_writes()
-        self._keep_behaviour()
         # Where a rare outcome decides the mean, a policy's few episodes prove nothing.
         if (best := self.standings.close_call(self.settings.n_parallel)) and on_ranks:
             self._act_as(best)

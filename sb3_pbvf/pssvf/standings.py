@@ -17,6 +17,8 @@ _QUARTILE = 1.63
 _MOST_ENTRIES = 32
 # Rounds of episodes for which an earlier call's returns count. The task may have changed between the calls.
 _ROUNDS_KEPT = 4
+# A greatest length at which so many episodes have ended is the task's own limit.
+_AT_LIMIT = 3
 
 
 @dataclass(eq=False)
@@ -44,7 +46,8 @@ class Standings:
         self.awaited: set[Trial] = set()
         self.differences: deque[float] = deque(maxlen=_N_DIFFERENCES)
         self.n_recent = self.n_entered = self.n_ended = self.call_began = 0
-        self.longest = self.longest_ended = 0
+        #: The longest episode's length, ended or not, and how many have ended at it.
+        self.longest = self.n_longest = 0
         self.mean_reward = 0.0
 
     def enter(self, trial: Trial, policy: ThetaBatch) -> None:
@@ -59,8 +62,10 @@ class Standings:
 
     def report(self, trial: Trial, total: float, length: int, done: bool) -> None:
         """An episode's return and length so far. NaN stands for one that is not seen whole."""
-        self.n_ended, self.longest = self.n_ended + done, max(self.longest, length)
-        self.longest_ended = max(self.longest_ended, length * done)
+        if length > self.longest:
+            self.longest, self.n_longest = length, 0
+        self.n_ended += done
+        self.n_longest += done and length == self.longest
         if (entry := self.of_trial.get(trial)) is None:
             return
         entry.running[trial] = total, length
@@ -115,8 +120,8 @@ class Standings:
             return None
         best, luck = self._ranked(self.entries)[-1], self._luck()
         claim = np.mean(self.recent) + luck / len(self.recent) ** 0.5 if self.recent else -math.inf
-        # While the longest episode still runs, a young policy whose episodes mostly run too may be better than all.
-        is_open = self.longest > self.longest_ended and len(self.awaited) >= self.n_recent
+        # While episodes are still growing longer, a young policy whose episodes mostly run too may be better than all.
+        is_open = self.n_longest < _AT_LIMIT and len(self.awaited) >= self.n_recent
         if is_open or self._lower_bound(best, luck)[0] <= claim:
             return None
         self.advance(is_tried=False)
