@@ -253,12 +253,13 @@ class ThetaPolicy(BasePolicy):
                 # An extractor need not start with a dense layer, in which a change could be made up for.
                 self.normalizer.freeze()
 
-    def observe(self, flat_obs: np.ndarray, is_typical: bool = True) -> None:
-        """
-        Add flat observations to the statistics. Weights that a user set are re-expressed, and act as before.
+    def observe(self, flat_obs: np.ndarray) -> None:
+        """Take note of flat observations that this policy, or one near it, has met."""
+        self.update_statistics(flat_obs)
+        self.network.visit(self.theta, flat_obs)
 
-        :param is_typical: False if they may be far from those that this very policy meets.
-        """
+    def update_statistics(self, flat_obs: np.ndarray) -> None:
+        """Add any flat observations to the statistics. Weights that a user set are re-expressed, and act as before."""
         normalizer = self.normalizer
         if not normalizer.active:
             return
@@ -297,7 +298,11 @@ class ThetaPolicy(BasePolicy):
 
     def snapshot(self) -> ThetaBatch:
         """A NumPy copy of this policy, which later training leaves alone."""
-        return ThetaBatch(*(to_numpy(field).copy() for field in self.current()))
+        return self._live().copy()
+
+    def _live(self) -> ThetaBatch:
+        normalizer = self.normalizer
+        return ThetaBatch(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
 
     def plausible_obs(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Stand-ins for visited states: Gaussian around the statistics, and otherwise drawn from the space."""
@@ -362,9 +367,7 @@ class ThetaPolicy(BasePolicy):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         flat_obs, is_batch = self.flatten_obs(observation)
         self.layout.check(flat_obs)
-        action_dist, normalizer = self.action_dist, self.normalizer
-        live = ThetaBatch(*(to_numpy(field)[None] for field in (self.theta, normalizer.mean, normalizer.scale)))
-        outputs = self.network.outputs(live, flat_obs[None])
+        action_dist, outputs = self.action_dist, self.network.outputs(self._live(), flat_obs[None])
         actions = action_dist.to_env(
             action_dist.mode(outputs) if deterministic else action_dist.sample(outputs, np.random)
         )

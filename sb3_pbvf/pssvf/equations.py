@@ -16,7 +16,8 @@ _MERGING_EXPONENT, _MOST_UPDATES = 0.8, 3
 
 def discounted_return(rewards: np.ndarray, gamma: float, first_step: int = 0) -> float:
     """G = Σₜ γᵗ rₜ, for rewards (steps,) that begin at t = ``first_step``. It is the critic's target."""
-    return float(rewards @ gamma ** np.arange(first_step, first_step + len(rewards)))
+    discounts = np.ones(len(rewards)) if gamma == 1 else gamma ** np.arange(first_step, first_step + len(rewards))
+    return float(rewards @ discounts)
 
 
 def discounted_length(n_steps: Any, gamma: float) -> Any:
@@ -41,6 +42,12 @@ def centred_ranks(returns: np.ndarray) -> np.ndarray:
     """q = the quantile of each return − 1/2, (episodes,). Equal returns share a rank, and all equal give exactly 0."""
     ordered = np.sort(returns)
     return (ordered.searchsorted(returns, "left") + ordered.searchsorted(returns, "right")) / (2 * len(returns)) - 0.5
+
+
+def group_ranks(returns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The centred rank of each return within its group. Both are (episodes,)."""
+    is_mate = groups[:, None] == groups
+    return (np.sign(returns[:, None] - returns) * is_mate).sum(1) / (2 * is_mate.sum(1))
 
 
 def rank_utilities(ranks: np.ndarray) -> np.ndarray:
@@ -72,13 +79,3 @@ def step_length(learning_rate: float, delta_std: float, n_episodes: float) -> fl
 def merged_updates(n_episodes: int, n_alone: int) -> float:
     """How many updates ``n_episodes`` that ran around one centre stand for, if ``n_alone`` earn one."""
     return min(max(n_episodes / n_alone, 1) ** _MERGING_EXPONENT, _MOST_UPDATES)
-
-
-def scale_gradient(squares: np.ndarray, returns: np.ndarray) -> np.ndarray:
-    """
-    Σₖ uₖ zₖ², for ranks u of the returns (episodes,) and squared perturbations z² (episodes, parameters).
-
-    This is the natural gradient of the noise's log scales, as in separable NES. It narrows the noise of a parameter
-    whose perturbations do harm with either sign.
-    """
-    return centred_ranks(returns) @ squares / max(squares.sum(1).mean(), 1e-30)

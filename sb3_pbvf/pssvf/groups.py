@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class Role(IntEnum):
     CENTRE = 1
     #: The model's own policy, which follows the centre.
     PUBLISHED = 2
+    #: The policy that a warm start began with.
+    ORIGIN = 3
 
 
 @dataclass(eq=False)
@@ -36,8 +38,8 @@ class Group:
     seed: int | None = None
     #: The centre's theta when it ran.
     centre: np.ndarray | None = None
-    #: For a module: each perturbation's squares, in units of the parameters' scales, by the index of its role.
-    shares: dict[int, np.ndarray] = field(default_factory=dict)
+    #: For a perturbation of one parameter, by the index of its role: which, and the size of its noise.
+    axes: dict[int, tuple[int, float]] = field(default_factory=dict)
     #: A rung's episodes and observations, which training uses only if the rung is chosen.
     episodes: list[Episode] = field(default_factory=list)
     obs: list[np.ndarray] = field(default_factory=list)
@@ -53,6 +55,15 @@ class Group:
         """The share of the perturbations that did at least as well as the centre, if both ran."""
         centre, perturbed = self.returns_of(Role.CENTRE), self.returns_of(Role.PERTURBED)
         return sum(own >= centre[0] for own in perturbed) / len(perturbed) if centre and perturbed else None
+
+    def successes_by_axis(self) -> dict[tuple[int, float], bool]:
+        """Whether any perturbation along each axis did at least as well as the centre."""
+        successes: dict[tuple[int, float], bool] = {}
+        for centre in self.returns_of(Role.CENTRE):
+            for place, axis in self.axes.items():
+                if not math.isnan(own := self.returns[place]):
+                    successes[axis] = successes.get(axis, False) or own >= centre
+        return successes
 
 
 class Trial(NamedTuple):
@@ -81,7 +92,13 @@ class Groups:
         self.open: list[Group] = []
         self.waiting: deque[Trial] = deque()
         self.n_seeded = 0
-        self.running: list[tuple[ThetaBatch, Trial]] = []
+        #: The number of the group that began an episode last.
+        self.newest = 0
+        #: By the identity of the policy.
+        self.running: dict[int, tuple[ThetaBatch, Trial]] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, running={id(own[0]): own for own in state["running"].values()})
 
     def _enqueue(self, group: Group) -> None:
         self.waiting.extend(Trial(group, place) for place in range(len(group.roles)) if place not in group.returns)
@@ -106,20 +123,19 @@ class Groups:
         self.n_seeded = max(self.n_seeded - 1, 0)
         return self.waiting.popleft()
 
+    def start(self, trial: Trial, policy: ThetaBatch) -> None:
+        self.running[id(policy)], self.newest = (policy, trial), trial.group.number
+
     def trial_of(self, policy: ThetaBatch, ends: bool) -> Trial | None:
         """The trial that runs this very object. One that ``ends`` is forgotten."""
-        for index, (own, trial) in enumerate(self.running):
-            if own is policy:
-                if ends:
-                    del self.running[index]
-                return trial
-        return None
+        found = self.running.pop(id(policy), None) if ends else self.running.get(id(policy))
+        return found[1] if found else None
 
     def restart(self) -> None:
         """The running episodes are gone. A group that has begun goes on, so that short calls add up."""
         while self.open and not self.open[-1].returns:
             self.n_planned = self.open.pop().number
-        self.waiting, self.n_seeded, self.running = deque(), 0, []
+        self.waiting, self.n_seeded, self.running = deque(), 0, {}
         for group in self.open:
             group.seed = None
             self._enqueue(group)
