@@ -365,6 +365,7 @@ class ThetaPolicy(BasePolicy):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """As in SB3: the action for an observation, or a batch of each, in the environment's units; and ``state``."""
         flat_obs, is_batch = self.flatten_obs(observation)
         self.layout.check(flat_obs)
         action_dist, outputs = self.action_dist, self.network.outputs(self._live(), flat_obs[None])
@@ -375,7 +376,7 @@ class ThetaPolicy(BasePolicy):
 
 
 class MlpPolicy(ThetaPolicy):
-    """Two hidden layers of 64 ``tanh`` units, unless ``net_arch`` says otherwise."""
+    """Two hidden layers of 64 units by default: ReLU in PSVF and the PAVFs, and otherwise ``tanh``."""
 
 
 class LinearPolicy(ThetaPolicy):
