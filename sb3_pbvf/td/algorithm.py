@@ -153,6 +153,7 @@ class TemporalDifferenceAlgorithm(ParameterBasedAlgorithm):
     def _set_learning_rates(self, progress_remaining: float | None = None) -> None:
         super()._set_learning_rates(progress_remaining)
         if isinstance(self.critic, SuccessorCritic) and self.critic.is_precise:
+            assert self.critic_optimizer is not None
             for group in *self.policy.optimizer.param_groups, *self.critic_optimizer.param_groups:
                 group["lr"] *= rate_share(self._n_critic_steps)
 
