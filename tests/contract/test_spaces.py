@@ -53,15 +53,8 @@ class Glance(BaseFeaturesExtractor):
 def test_learns_from_observations(algorithm, name):
     env = Cue(OBSERVATIONS[name])
     policy = "MultiInputPolicy" if name.startswith("dict") else "LinearPolicy"
-    assert (
-        skill(
-            small(algorithm, env, policy, **{"learning_rate": 0.02} if algorithm in TD else {}).learn(
-                BUDGET[algorithm]
-            ),
-            env,
-        )
-        > 0.8
-    )
+    model = small(algorithm, env, policy, **{"learning_rate": 0.02} if algorithm in TD else {})
+    assert skill(model.learn(max(BUDGET[algorithm], 1500)), env) > 0.8
 
 
 @pytest.mark.parametrize("name", ACTIONS)

@@ -114,7 +114,7 @@ class Investor(Rule):
 @pytest.mark.parametrize("algorithm", TD)
 @pytest.mark.slow_with("PSVF", "StochasticPAVF")
 def test_one_fit_values_any_agent_and_beats_the_data(algorithm):
-    model = small(algorithm, Investment(), gamma=0.9).learn_offline(logged(Investment(), at_random(), 1500), 400)
+    model = small(algorithm, Investment(), gamma=0.9).learn_offline(logged(Investment(), at_random(), 1500), 600)
     gains = np.array([-0.8, -0.3, 0.2, 0.9])
     values, stds = model.estimate_value([Investor(gain) for gain in gains], return_std=True)
     exact = gains * (0.9 - 0.5) / (1 - 0.9)

@@ -32,10 +32,12 @@ def test_a_few_huge_targets_count_little_in_a_scale_and_sparse_ones_keep_some():
     assert spreads[0] < 1.5 * usual.std() and spreads[1] == pytest.approx(targets[:, 1].std() / 50)
 
 
-def test_long_gradients_keep_their_direction_and_the_others_their_length():
-    outputs, slopes = th.zeros(3, 2, requires_grad=True), th.tensor([[0.5, 0], [0, 1], [30, 40]])
+@pytest.mark.parametrize("n_clipped", [0, 9])
+def test_long_gradients_keep_their_direction_and_the_others_their_length(n_clipped):
+    slopes = th.tensor([[0.5, 0], [0, 1], [30, 40], *[[0, 0]] * n_clipped])
+    outputs = th.zeros_like(slopes, requires_grad=True)
     (evened_out(outputs) * slopes).sum().backward()
-    th.testing.assert_close(outputs.grad, th.tensor([[0.5, 0], [0, 1], [1.2, 1.6]]))
+    th.testing.assert_close(outputs.grad, th.tensor([[0.5, 0], [0, 1], [1.2, 1.6], *[[0, 0]] * n_clipped]))
 
 
 @pytest.mark.parametrize("newest, grows", [([-1, -1], True), ([-9, -9], False), ([-9, -9, 1], True)])

@@ -55,7 +55,9 @@ def evened_out(outputs: Tensor) -> Tensor:
 
     def cut(gradients: Tensor) -> Tensor:
         lengths = gradients.norm(dim=-1, keepdim=True)
-        return gradients * (_LONGEST_GRADIENT * lengths.median() / lengths.clamp_min(1e-30)).clamp_max(1)
+        # A clipped action has no gradient, and most may be clipped.
+        usual = lengths.where(lengths > 0, th.nan).nanmedian().nan_to_num()
+        return gradients * (_LONGEST_GRADIENT * usual / lengths.clamp_min(1e-30)).clamp_max(1)
 
     view = outputs.view_as(outputs)
     if view.requires_grad:
