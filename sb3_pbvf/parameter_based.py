@@ -53,6 +53,8 @@ def read_arrays(path: Any, allow_pickle: bool = False) -> Any:
         archive = np.load(file, allow_pickle=True) if allow_pickle else np.lib.npyio.NpzFile(file)
         if not isinstance(archive, np.lib.npyio.NpzFile):
             return archive
+        # An archive holds only plain arrays, so reading one never runs code.
+        archive.allow_pickle = False
         arrays = migrate_arrays(archive)
     except (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, EOFError) as error:
         kind = "a saved buffer" if allow_pickle else "a buffer saved by sb3_pbvf"

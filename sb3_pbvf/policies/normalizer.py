@@ -14,8 +14,8 @@ from sb3_pbvf.policies.observations import ObservationLayout
 CLIP = 10.0
 # No disturbance moves a signal by this many deviations. It is a glitch, or a constant that only jittered in training.
 _IMPLAUSIBLE = 1000.0
-# Observations that the statistics need before anything is judged implausible by them.
-_TRUSTED_COUNT = 200
+#: Observations that statistics need before anything is judged implausible, or any log is read, by them.
+TRUSTED_COUNT = 200
 # An outlier enters the statistics at this many deviations. Values that come more often than once in its square still
 # widen the scale until it holds them.
 _WINSOR = 30.0
@@ -110,7 +110,7 @@ class Normalizer(nn.Module):
     def anchor(self) -> None:
         """Mark the weights as a user's own. Statistics that are still too young to trust no longer clip their input."""
         self.anchored.fill_(True)
-        if self.count < _TRUSTED_COUNT and not self.frozen:
+        if self.count < TRUSTED_COUNT and not self.frozen:
             self.adopt({"limit": np.full(len(self.adaptive), np.inf)})
 
     def observe(self, obs: np.ndarray) -> None:
@@ -141,7 +141,7 @@ class Normalizer(nn.Module):
         # A law that a user wrote for raw observations holds for all of them.
         if not (old["anchored"] and self.bounds is None):
             limit = np.where(
-                self.adaptive, _IMPLAUSIBLE * varies if n >= _TRUSTED_COUNT else np.finfo(float).max, np.inf
+                self.adaptive, _IMPLAUSIBLE * varies if n >= TRUSTED_COUNT else np.finfo(float).max, np.inf
             )
             if (limit != old["limit"]).any():
                 new["limit"] = limit

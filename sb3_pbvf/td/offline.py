@@ -11,18 +11,16 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_pbvf.parameter_based import read_arrays
 from sb3_pbvf.policies import ThetaPolicy
 from sb3_pbvf.policies.agents import named_statistics
+from sb3_pbvf.policies.normalizer import TRUSTED_COUNT
 from sb3_pbvf.td.buffer import ThetaReplayBuffer
 from sb3_pbvf.td.logs import read_logs
-
-# Observations after which a VecNormalize's statistics no longer move much.
-_TRUSTED_COUNT = 200
 
 
 def _as_seen(logs: dict[str, np.ndarray], policy: ThetaPolicy, wrapper: VecNormalize) -> dict[str, np.ndarray]:
     """Logs hold raw observations, as SB3's buffers do, and a policy under a VecNormalize reads standardised ones."""
     if wrapper.observation_space != policy.observation_space:
         raise ValueError("Logs cannot pass through a VecNormalize that lies beneath other wrappers of the observations")
-    if wrapper.training and min(own.count for own in named_statistics(wrapper).values()) < _TRUSTED_COUNT:
+    if wrapper.training and min(own.count for own in named_statistics(wrapper).values()) < TRUSTED_COUNT:
         raise ValueError(
             "The environment's VecNormalize has no statistics yet with which to read the logs. Give the model the "
             "environment without it: the policy standardises observations by itself"

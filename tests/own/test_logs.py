@@ -149,6 +149,7 @@ def test_pssvf_learns_from_agents_and_their_returns():
 def test_bad_logs_are_named_and_change_nothing(tmp_path):
     data, model = logged(Cue(), at_random(), 30), small(PAVF)
     (tmp_path / "text.pkl").write_text("observations,actions")
+    np.savez(tmp_path / "objects.npz", **data, infos=np.array([{}]))
     np.savez(tmp_path / "cut.npz", **data)
     os.truncate(tmp_path / "cut.npz", 200)
     for given, cause in (
@@ -161,6 +162,7 @@ def test_bad_logs_are_named_and_change_nothing(tmp_path):
         (SAC("MlpPolicy", "Pendulum-v1", buffer_size=9).replay_buffer, "action space"),
         (SAC("MlpPolicy", Cue(), buffer_size=9).replay_buffer, "no transition"),
         (tmp_path / "text.pkl", "text.pkl is not a saved buffer"),
+        (tmp_path / "objects.npz", "objects.npz is not a saved buffer"),
         (tmp_path / "cut.npz", "cut.npz is not a saved buffer"),
         ([1, 2], "must be a replay buffer"),
     ):
